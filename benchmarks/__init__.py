@@ -1,0 +1,1 @@
+"""Meow timed beside its peers."""

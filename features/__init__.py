@@ -1,0 +1,1 @@
+"""Ticks to steps, steps to factors, and their scaling."""

@@ -1,0 +1,71 @@
+"""The step clock: which step of which day a time falls in."""
+
+import datetime as dt
+import functools
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from marketdata.errors import MeowError
+from marketdata.hours import MINUTE, SECOND, Hours, format_duration, parse_duration
+
+MIN_STEP = SECOND // 10
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One day's steps. Step i covers `(ends[i] - step, ends[i]]`; a window's first step also holds its start."""
+
+    day: dt.date
+    midnight: int
+    next_midnight: int
+    ends: np.ndarray  # (steps,) int64
+    opens: np.ndarray  # (steps,) int64: the start of the step's window
+    window: np.ndarray  # (steps,) int64: the index of the step's window
+    minute: np.ndarray  # (steps,) float64: the step's end on the local clock, in minutes after midnight
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Trading hours cut into steps of `step` nanoseconds."""
+
+    hours: Hours
+    step: int
+
+    def __post_init__(self) -> None:
+        if self.step < MIN_STEP:
+            raise MeowError(f"The step must be at least {format_duration(MIN_STEP)}.")
+        if any((end - start) * MINUTE % self.step for start, end in self.hours.windows):
+            raise MeowError(f"A step of {format_duration(self.step)} does not divide the hours {self.hours} evenly.")
+
+    def __str__(self) -> str:
+        return f"{self.hours} {self.hours.timezone}, every {format_duration(self.step)}"
+
+    @property
+    def steps_per_day(self) -> int:
+        return sum((end - start) * MINUTE // self.step for start, end in self.hours.windows)
+
+    def schedule(self, day: dt.date) -> Schedule:
+        return _schedule(self, day)
+
+    def to_dict(self) -> dict[str, str]:
+        return {"timezone": self.hours.timezone, "hours": str(self.hours), "step": format_duration(self.step)}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, str]) -> Self:
+        return cls(Hours.parse(saved["timezone"], saved["hours"]), parse_duration(saved["step"]))
+
+
+@functools.lru_cache(maxsize=8)
+def _schedule(clock: Clock, day: dt.date) -> Schedule:
+    hours = clock.hours
+    bounds = hours.bounds(day)
+    parts = [np.arange(start + clock.step, end + 1, clock.step) for start, end in bounds]
+    window = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    ends, opens = np.concatenate(parts), np.array(bounds)[window, 0]
+    minute = np.array(hours.windows)[window, 0] + (ends - opens) / MINUTE
+    return Schedule(day, hours.at(day, 0), hours.at(day, 24 * 60), ends, opens, window, minute)

@@ -1,0 +1,1 @@
+"""The tick schema, trading hours, file readers and a market simulator."""

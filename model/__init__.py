@@ -1,0 +1,1 @@
+"""The network, its cached decoder and kernels, and the checkpoint."""

@@ -1,0 +1,1 @@
+"""The live engine, its stores, HTTP, metrics and the page."""

@@ -1,0 +1,1 @@
+"""Labels, sample weights, the bootstrap, fitting and evaluation."""
