@@ -1,0 +1,91 @@
+"""Factors to network inputs, and the scale that turns the network's outputs back into returns."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from features.definitions import NAMES
+
+VOLATILITY = NAMES.index("vol_20")
+_LINEAR = 1e-4  # log1p is a straight line this close to 0, so one formula serves skewed and plain factors
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Winsorise, take a signed log1p of the skewed factors, z-score. Every array is float32."""
+
+    low: np.ndarray  # (factors,) the winsorising bounds
+    high: np.ndarray
+    centre: np.ndarray  # (factors,) the median, about which the logarithm is symmetric
+    gain: np.ndarray  # (factors,) into the logarithm
+    mean: np.ndarray  # (factors,) of the logarithm
+    inverse_deviation: np.ndarray  # (factors,) 0 for a factor that was constant in training
+    volatility: np.ndarray  # (2,) `c` in `sqrt(vol_20² + c²)`, and the largest `vol_20` that counts
+    label_unit: np.ndarray  # (horizons,)
+
+    def transform(self, factors: np.ndarray) -> np.ndarray:
+        """(..., factors) float32, with mean 0 and deviation 1 over the training days."""
+        x = np.maximum(factors, self.low, dtype=np.float32)
+        np.minimum(x, self.high, out=x)
+        x -= self.centre
+        out = np.abs(x)
+        out *= self.gain
+        np.log1p(out, out=out)
+        np.copysign(out, x, out=out)
+        out -= self.mean
+        out *= self.inverse_deviation
+        return out
+
+    def label_scale(self, factors: np.ndarray) -> np.ndarray:
+        """(..., horizons) float32: the return that an output of 1 stands for."""
+        softness, cap = self.volatility
+        volatility = np.minimum(factors[..., VOLATILITY, None], cap, dtype=np.float32)
+        return np.sqrt(volatility * volatility + softness * softness) * self.label_unit
+
+    @classmethod
+    def fit(cls, factors: np.ndarray, labels: np.ndarray, softness: float = 1.0, tail: float = 0.01) -> Self:
+        """Fit to training rows: `factors` (rows, factors) and `labels` (rows, horizons), NaN where undefined.
+
+        `softness` is `c` as a multiple of the root mean square of `vol_20`; `tail` is the share cut at each end.
+        """
+        low, centre, high = np.quantile(factors, [tail, 0.5, 1 - tail], axis=0)
+        x = np.clip(factors, low, high).astype(np.float64) - centre
+        deviation = x.std(axis=0)
+        varies = deviation > np.maximum(1e-6 * np.abs(centre), 1e-30)
+        deviation = np.where(varies, deviation, 1.0)
+        z = (x - x.mean(axis=0)) / deviation
+        square = z * z
+        skewed = (np.abs((square * z).mean(axis=0)) > 1) | ((square * square).mean(axis=0) > 6)
+        gain = np.where(skewed, 1.0, _LINEAR) / deviation
+        x = np.copysign(np.log1p(np.abs(x) * gain), x)
+        inverse_deviation = np.divide(1, x.std(axis=0), out=np.zeros(len(gain)), where=varies)
+
+        volatility = factors[:, VOLATILITY].astype(np.float64)
+        cap = np.quantile(volatility, 0.999)
+        volatility = np.minimum(volatility, cap)
+        c = softness * (_root_mean_square(volatility) or 1e-4)
+        scaled = labels / np.hypot(volatility, c)[:, None]
+        unit = [_root_mean_square(column[np.isfinite(column)]) or 1.0 for column in scaled.T]
+        arrays = (low, high, centre, gain, x.mean(axis=0), inverse_deviation, [c, cap], unit)
+        return cls(*(np.array(array, np.float32) for array in arrays))
+
+    @classmethod
+    def identity(cls, horizons: int) -> Self:
+        """Leaves factors of ordinary size as they are, and has a label scale of 1."""
+        ones = np.ones(len(NAMES))
+        tiny = 2.0**-40
+        arrays = (-1e6 * ones, 1e6 * ones, 0 * ones, tiny * ones, 0 * ones, ones / tiny, [1, 0], np.ones(horizons))
+        return cls(*(np.array(array, np.float32) for array in arrays))
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
+        return cls(**arrays)
+
+
+def _root_mean_square(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(values * values))) if len(values) else 0.0
