@@ -1,0 +1,108 @@
+"""Days of factors, computed once, kept on disk and mapped into memory only while they are read."""
+
+import contextlib
+import datetime as dt
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from features.clock import Clock
+from features.definitions import NAMES, VERSION
+from features.feed import Feed
+from features.offline import day_steps
+from features.steps import Steps
+from marketdata.files import TickFiles
+from marketdata.jit import CACHE, ROOT, source_digest
+
+_ARRAYS = {
+    "factors": np.float32,
+    "present": np.bool_,
+    "bid": np.float64,
+    "ask": np.float64,
+    "mid": np.float64,
+    "ticked": np.int64,
+}
+
+
+class Dataset:
+    """The days of `files` as `Steps`, cached in `folder`. Several processes may share the folder."""
+
+    def __init__(self, files: TickFiles, clock: Clock, feed: Feed, folder: Path) -> None:
+        self.files, self.clock, self.feed, self.folder = files, clock, feed, folder
+        code = [source_digest(ROOT / path) for path in ("features/offline.py", "marketdata/files.py")]
+        self._recipe = json.dumps([VERSION, code, clock.to_dict(), feed.to_dict(), files.timezone], sort_keys=True)
+        self._folders: dict[dt.date, Path] = {}
+
+    def get(self, day: dt.date) -> Steps | None:
+        """A whole day, its arrays read-only maps of the cache; None if it has no tick in trading hours."""
+        if day not in self._folders:
+            key = hashlib.sha256((self._recipe + self.files.fingerprint(day)).encode()).hexdigest()[:16]
+            folder = self.folder / f"{day}-{key}"
+            if not folder.is_dir():
+                self._write(day, folder)
+            self._folders[day] = folder
+        folder = self._folders[day]
+        meta = json.loads((folder / "day.json").read_bytes())
+        if not meta["steps"]:
+            return None
+        shape = (meta["steps"], len(meta["symbols"]))
+        arrays = {
+            name: np.asarray(
+                np.memmap(folder / name, dtype, "r", shape=(*shape, len(NAMES))[: 2 + (name == "factors")])
+            )
+            for name, dtype in _ARRAYS.items()
+        }
+        return Steps(self.clock.schedule(day), meta["start"], meta["symbols"], **arrays)
+
+    def __getitem__(self, day: dt.date) -> Steps:
+        """A day that is known to hold steps."""
+        steps = self.get(day)
+        if steps is None:
+            raise KeyError(day)
+        return steps
+
+    def steps(self, days: Iterable[dt.date]) -> Iterator[Steps]:
+        """Each of these days that holds steps."""
+        return (steps for day in days if (steps := self.get(day)) is not None)
+
+    def _write(self, day: dt.date, folder: Path) -> None:
+        with scratch(self.folder) as parent:
+            draft = parent / "day"
+            draft.mkdir()
+            start, count, symbols = 0, 0, []
+            for chunk in day_steps(self.files.read(day), self.clock, self.feed):
+                start, count, symbols = chunk.start - count, count + len(chunk), chunk.symbols
+                for name, dtype in _ARRAYS.items():
+                    with (draft / name).open("ab") as file:
+                        file.write(np.ascontiguousarray(getattr(chunk, name), dtype).data)
+            (draft / "day.json").write_text(json.dumps({"start": start, "steps": count, "symbols": symbols}))
+            try:
+                draft.rename(folder)
+            except OSError:
+                if not folder.is_dir():  # otherwise another process has just written the same day
+                    raise
+
+
+@contextlib.contextmanager
+def scratch(parent: Path = CACHE) -> Iterator[Path]:
+    """A folder that is removed afterwards. It is not in the system's temporary folder, which is often memory."""
+    parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="scratch-", dir=parent))
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def chunks(steps: Steps, cells: int = 1 << 15) -> Iterator[tuple[slice, Steps]]:
+    """A day in runs of steps that hold about `cells` cells each, with each run's rows in the day."""
+    length = max(1, cells // len(steps.symbols))
+    for first in range(0, len(steps), length):
+        rows = slice(first, first + length)
+        arrays = {name: getattr(steps, name)[rows] for name in _ARRAYS}
+        yield rows, Steps(steps.schedule, steps.start + first, steps.symbols, **arrays)

@@ -1,0 +1,55 @@
+"""Which days train, which validate and which are held out."""
+
+import datetime as dt
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from marketdata.errors import MeowError
+
+
+@dataclass(frozen=True)
+class Split:
+    """Three disjoint sets of days. Training never reads the test days."""
+
+    train: Sequence[dt.date]
+    val: Sequence[dt.date]
+    test: Sequence[dt.date] = ()
+
+    def __post_init__(self) -> None:
+        days = [*self.train, *self.val, *self.test]
+        if len(set(days)) < len(days):
+            raise MeowError("Training, validation and test days must not overlap.")
+        if not self.train or not self.val:
+            raise MeowError("Training needs at least one training day and one validation day.")
+
+    @classmethod
+    def by_time(cls, days: Sequence[dt.date], val_days: int | None = None, test_days: int | None = None) -> Self:
+        """The last days test and those before them validate: by default a tenth each, and no test day below five."""
+        tenth = max(1, round(len(days) / 10))
+        val = tenth if val_days is None else val_days
+        test = (tenth if len(days) >= 5 else 0) if test_days is None else test_days
+        if val < 1 or test < 0:
+            raise MeowError("Training needs at least one validation day, and the test days cannot be negative.")
+        train = len(days) - val - test
+        if train < 1:
+            raise MeowError(
+                f"Too few days: the files hold {len(days)} with ticks in trading hours, and this split needs "
+                f"{1 + val + test} (1 to train, {val} to validate, {test} to test)."
+            )
+        days = sorted(days)
+        return cls(days[:train], days[train : train + val], days[train + val :])
+
+    def to_dict(self) -> dict[str, list[str]]:
+        return {name: [day.isoformat() for day in getattr(self, name)] for name in ("train", "val", "test")}
+
+    def __str__(self) -> str:
+        parts = {"train": self.train, "validation": self.val, "test": self.test}
+        return "\n".join(f"{name:<11}{describe(days)}" for name, days in parts.items())
+
+
+def describe(days: Sequence[dt.date]) -> str:
+    """Like `3 days, 2024-01-02 to 2024-01-04`."""
+    if len(days) < 2:
+        return f"1 day, {days[0]}" if days else "no days"
+    return f"{len(days)} days, {min(days)} to {max(days)}"
