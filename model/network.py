@@ -1,0 +1,130 @@
+"""The transformer. Its forward pass over a whole day defines the model; every faster path is checked against it.
+
+Attention over time is handed to each block as a function, so the chunked pass and the cached decoder run these
+same modules and differ only in where they keep earlier keys and values.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from model.config import EPSILON, HEAD, ModelConfig
+
+Attend = Callable[[Tensor], Tensor]  # queries, keys and values (..., 3 * width) to (..., width)
+QUERY_BLOCK = 64
+
+
+def rope_angles(start: int, steps: int) -> Tensor:
+    """(2, steps, HEAD / 2) float32 cosines and sines. The angles are float64, so they are exact at any step."""
+    rates = 10_000.0 ** -(torch.arange(0, HEAD, 2, dtype=torch.float64) / HEAD)
+    angles = torch.arange(start, start + steps, dtype=torch.float64)[:, None] * rates
+    return torch.stack([angles.cos(), angles.sin()]).float()
+
+
+def rotate(x: Tensor, angles: Tensor) -> Tensor:
+    """RoPE on (..., time, HEAD), pairing each channel of the first half with its twin in the second."""
+    (first, second), (cos, sin) = x.chunk(2, -1), angles
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)
+
+
+def split_heads(qkv: Tensor) -> tuple[Tensor, ...]:
+    """(rows, length, 3 * width) to queries, keys and values, each (rows, heads, length, HEAD)."""
+    return qkv.unflatten(-1, (3, -1, HEAD)).permute(2, 0, 3, 1, 4).unbind()
+
+
+def band_attention(q: Tensor, k: Tensor, v: Tensor, present: Tensor, window: int) -> Tensor:
+    """Each query attends to the present keys among the last `window`, a block at a time so that time is linear.
+
+    q is (rows, heads, time, HEAD). k, v and present (rows, keys) may start earlier than q, and end with it.
+    """
+    past, parts = k.shape[2] - q.shape[2], []
+    gaps = not present.all()
+    for index, queries in enumerate(q.split(QUERY_BLOCK, 2)):
+        first = past + index * QUERY_BLOCK
+        oldest, end = max(0, first - window + 1), first + queries.shape[2]
+        age = torch.arange(first, end, device=q.device)[:, None] - torch.arange(oldest, end, device=q.device)
+        mask = (age >= 0) & (age < window)
+        if gaps:  # an absent step still sees itself: an empty softmax would be NaN
+            mask = mask & (present[:, None, None, oldest:end] | (age == 0))
+        parts.append(F.scaled_dot_product_attention(queries, k[:, :, oldest:end], v[:, :, oldest:end], mask))
+    return torch.cat([part.transpose(1, 2) for part in parts], 1).flatten(2)  # (rows, time, width)
+
+
+class CrossStock(nn.Module):
+    """Attention over the stocks of one step."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.qkv = nn.Linear(config.width, 3 * config.width)
+        self.out = nn.Linear(config.width, config.width)
+
+    def forward(self, h: Tensor, present: Tensor) -> Tensor:
+        """h (batch, stocks, time, width), present (batch, stocks, time)."""
+        q, k, v = split_heads(self.qkv(h.transpose(1, 2).flatten(0, 1)))
+        seen = present.transpose(1, 2).flatten(0, 1)
+        seen = seen | ~seen.any(1, keepdim=True)  # an empty softmax would be NaN
+        mixed = F.scaled_dot_product_attention(q, k, v, seen[:, None, None, :])
+        return self.out(mixed.transpose(1, 2).flatten(2)).unflatten(0, (len(h), -1)).transpose(1, 2)
+
+
+class Block(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.attention_norm = nn.RMSNorm(config.width, EPSILON)
+        self.qkv = nn.Linear(config.width, 3 * config.width)
+        self.out = nn.Linear(config.width, config.width)
+        self.feed_norm = nn.RMSNorm(config.width, EPSILON)
+        self.gate_up = nn.Linear(config.width, 2 * config.hidden)
+        self.down = nn.Linear(config.hidden, config.width)
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(self, h: Tensor, attend: Attend) -> Tensor:
+        h = h + self.dropout(self.out(attend(self.qkv(self.attention_norm(h)))))
+        gate, up = self.gate_up(self.feed_norm(h)).chunk(2, -1)
+        return h + self.dropout(self.down(F.silu(gate) * up))
+
+
+class Network(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.gate = nn.Parameter(torch.zeros(config.factors))
+        self.project = nn.Linear(config.factors, config.width)
+        self.stock = nn.Embedding(config.stocks + 1, config.embedding)
+        self.stock_project = nn.Linear(config.embedding, config.width, bias=False)
+        self.input_norm = nn.RMSNorm(config.width, EPSILON)
+        self.dropout = nn.Dropout(config.dropout)
+        self.cross = CrossStock(config)
+        self.blocks = nn.ModuleList(Block(config) for _ in range(config.blocks))
+        self.output_norm = nn.RMSNorm(config.width, EPSILON)
+        self.head = nn.Linear(config.width, config.horizons)
+        self.log_scale = nn.Parameter(torch.zeros(config.horizons))
+        self.skip = nn.Linear(config.factors, config.horizons)
+
+    def forward(self, x: Tensor, ids: Tensor, present: Tensor, start: int = 0) -> Tensor:
+        """Scaled factors (batch, stocks, time, factors) to scaled forecasts (batch, stocks, time, horizons).
+
+        ids (batch, stocks) are embedding rows, present is (batch, stocks, time), and start is the first step's
+        position. An absent cell affects no other, and its forecast is 0.
+        """
+        angles = rope_angles(start, x.shape[2]).to(x.device)
+
+        def attend(qkv: Tensor) -> Tensor:
+            q, k, v = split_heads(qkv)
+            return band_attention(rotate(q, angles), rotate(k, angles), v, present.flatten(0, 1), self.config.window)
+
+        return self.run(x, ids, present, [attend] * len(self.blocks))
+
+    def run(self, x: Tensor, ids: Tensor, present: Tensor, attends: Sequence[Attend]) -> Tensor:
+        """`forward`, given each block's attention over (batch * stocks, time, 3 * width)."""
+        x = torch.where(present[..., None], x, 0.0)
+        h = self.project(x * self.gate.sigmoid()).float() + self.stock_project(self.stock(ids))[:, :, None]
+        h = self.dropout(self.input_norm(h))
+        h = (h + self.cross(h, present)).flatten(0, 1)
+        for block, attend in zip(self.blocks, attends, strict=True):
+            h = block(h, attend)
+        with torch.autocast(x.device.type, enabled=False):  # the heads are tiny, and their rounding is not averaged out
+            y = self.log_scale.exp() * self.head(self.output_norm(h)).unflatten(0, x.shape[:2]) + self.skip(x)
+        return torch.where(present[..., None], y, 0.0)
