@@ -59,6 +59,11 @@ class Ticks:
         return type(self)(self.symbols, *(column[rows] for column in columns))
 
     @classmethod
+    def empty(cls, depth: int) -> Self:
+        none = np.empty(0, np.int64)
+        return cls([], none.astype(np.int32), none, none, none.astype(np.uint8), np.empty((0, BOOK + 4 * depth)))
+
+    @classmethod
     def concat(cls, batches: Sequence[Self]) -> Self:
         """One batch after another. All have one depth."""
         if len(batches) == 1:

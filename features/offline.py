@@ -1,0 +1,73 @@
+"""A day of ticks from files, put through the same gate and pipeline as a live feed."""
+
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from features.clock import Clock, Schedule
+from features.feed import LACKS, Feed
+from features.gate import NO_STEP, REJECTED, Entry
+from features.pipeline import Pipeline
+from features.steps import Steps
+from marketdata.errors import MeowError
+from marketdata.frames import to_ticks
+from marketdata.validation import explain, problems
+
+BATCH_TICKS = 250_000
+
+log = logging.getLogger("meow")
+
+
+def day_steps(frame: pl.DataFrame, clock: Clock, feed: Feed) -> Iterator[Steps]:
+    """The steps of one day's ticks, which are sorted by time, in chunks that all have the same sorted symbols."""
+    if frame.is_empty():
+        return
+    pipeline = Pipeline(clock, feed, clock.hours.day_of(frame["ts"].head(1).dt.epoch("ns")[0]))
+    pipeline.gate.register(frame["symbol"].drop_nulls().unique().sort().to_list())
+    if recorded := _recorded_on(frame, pipeline.schedule, clock.step):
+        frame = frame.sort(pl.coalesce("joined", "ts"), maintain_order=True)
+    rejected, reason = 0, ""
+    for batch in _batches(frame):
+        ticks = to_ticks(batch, clock.hours.timezone, feed.depth)
+        faults = problems(ticks)
+        if lacking := (feed.conform(ticks) * (faults == 0)).max():
+            raise MeowError(f"The ticks of {pipeline.schedule.day} do not fit: {LACKS[lacking]}.")
+        if len(bad := np.flatnonzero(faults)):
+            rejected, reason = rejected + len(bad), reason or explain(ticks, bad[0], faults[bad[0]])
+        if recorded:  # a recording says which step each tick joined when it was served, late ones included
+            joined = batch["joined"].dt.epoch("ns").fill_null(0).to_numpy()
+            step = np.where(joined > 0, pipeline.schedule.ends.searchsorted(joined), NO_STEP)[faults == 0]
+            closed = max(pipeline.gate.closed, int(step.max(initial=NO_STEP)) - 1)
+            entry = Entry(pipeline.schedule.day, ticks.take(faults == 0), step, closed)
+        else:
+            outcome = np.where(faults, REJECTED, 0).astype(np.uint8)
+            entry, _ = pipeline.gate.admit(ticks, outcome, np.zeros(len(ticks), np.int64), np.zeros(1, bool), 0)
+        yield from pipeline.apply(entry)
+    last = int(pipeline.schedule.ends.searchsorted(pipeline.gate.latest.max())) - 1
+    yield from pipeline.apply(pipeline.closing(max(pipeline.gate.newest, last)))
+    if rejected:
+        log.warning("%s: left out %d bad ticks (the first: %s)", pipeline.schedule.day, rejected, reason)
+
+
+def _recorded_on(frame: pl.DataFrame, schedule: Schedule, step: int) -> bool:
+    """Whether a service with this clock recorded the ticks. On another clock they are just ticks."""
+    if "joined" not in frame.columns:
+        return False
+    times = frame.select(pl.col("joined", "ts").dt.epoch("ns")).drop_nulls()
+    joined, ts = times["joined"].to_numpy(), times["ts"].to_numpy()
+    ends = np.unique(joined)
+    return bool(len(ends) and np.isin(ends, schedule.ends).all() and np.median(joined - ts) <= step * 2)
+
+
+def _batches(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Slices that never part ticks of one time, which in separate requests could pass for resends."""
+    start = 0
+    while start < frame.height:
+        end = start + BATCH_TICKS
+        if end < frame.height:
+            later = frame["ts"][end:] != frame["ts"][end - 1]
+            end += later.arg_max() or 0 if later.any() else len(later)
+        yield frame[start:end]
+        start = end

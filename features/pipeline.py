@@ -1,0 +1,106 @@
+"""One trading day from admitted ticks to closed steps. The service and the file commands both run this."""
+
+import copy
+import datetime as dt
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from features import books
+from features.clock import Clock
+from features.definitions import PROGRAM
+from features.feed import Feed
+from features.gate import Entry, Gate
+from features.machine import Machine
+from features.steps import Steps
+from marketdata.schema import Ticks
+
+CHUNK_CELLS = 16_384  # steps times symbols handed on at once
+
+
+class Pipeline:
+    def __init__(self, clock: Clock, feed: Feed, day: dt.date) -> None:
+        self.feed = feed
+        self.schedule = clock.schedule(day)
+        self.gate = Gate(self.schedule)
+        self.machine = Machine(PROGRAM)
+        self.quotes, self.tallies = books.blank(0)
+        self._order = np.empty(0, np.int64)
+
+    def apply(self, entry: Entry) -> Iterator[Steps]:
+        """Take an entry in, yielding the steps that it closes. The caller must use up the iterator."""
+        closed, slot = self.gate.closed, self.gate.note(entry)
+        ticks, symbols, done = entry.ticks, self.gate.symbols, 0
+        self._make_room()
+        while symbols and (done < len(ticks) or closed < entry.closed):
+            count = min(entry.closed - closed, max(CHUNK_CELLS // len(symbols), 1))
+            bars = np.empty((count, len(symbols)), books.BAR)
+            rest = slot[done:], entry.step[done:], ticks.fields[done:], ticks.values[done:]
+            applied = books.advance(self.quotes, self.tallies, *rest, self.feed.lot, self.schedule.minute, closed, bars)
+            assert applied or count, "a tick joined a step more than two past the last closed one"
+            if count and (steps := self._steps(bars, closed + 1)):
+                yield steps
+            done, closed = done + applied, closed + count
+
+    def closing(self, through: int) -> Entry:
+        """An entry that only closes steps."""
+        return Entry(
+            self.schedule.day, Ticks.empty(self.feed.depth), np.empty(0, np.int64), max(through, self.gate.closed)
+        )
+
+    def preview(self) -> Steps | None:
+        """The steps that are open, as they would be if they closed now."""
+        if not len(self.quotes) or (newest := int(self.quotes["step"].max())) <= self.gate.closed:
+            return None
+        twin = copy.copy(self)
+        twin.gate, twin.machine = copy.copy(self.gate), copy.copy(self.machine)
+        twin.machine.memory, twin.machine.started = self.machine.memory.copy(), self.machine.started.copy()
+        return [None, *twin.apply(twin.closing(newest))][-1]
+
+    def state(self) -> dict[str, Any]:
+        """Everything that `restore` needs, as plain values and arrays. The arrays are the live ones, not copies."""
+        gate, machine = self.gate, self.machine
+        return {
+            "day": self.schedule.day.isoformat(),
+            "symbols": gate.symbols,
+            "closed": gate.closed,
+            "newest": gate.newest,
+            "cursor": machine.cursor,
+            "latest": gate.latest,
+            "ties": gate.ties,
+            "quotes": self.quotes.view(np.uint8),
+            "tallies": self.tallies.view(np.uint8),
+            "memory": machine.memory,
+            "started": machine.started,
+        }
+
+    @classmethod
+    def restore(cls, clock: Clock, feed: Feed, state: dict[str, Any]) -> Self:
+        self = cls(clock, feed, dt.date.fromisoformat(state["day"]))
+        gate, machine = self.gate, self.machine
+        gate.register(state["symbols"])
+        self._make_room()
+        gate.closed, gate.newest, machine.cursor = state["closed"], state["newest"], state["cursor"]
+        gate.latest, gate.ties = state["latest"].copy(), state["ties"].copy()
+        self.quotes, self.tallies = state["quotes"].copy().view(books.QUOTE), state["tallies"].copy().view(books.TALLY)
+        machine.memory, machine.started = state["memory"].copy(), state["started"].copy()
+        return self
+
+    def _make_room(self) -> None:
+        symbols = self.gate.symbols
+        if added := len(symbols) - len(self.tallies):
+            quotes, tallies = books.blank(added)
+            self.quotes, self.tallies = np.concatenate((self.quotes, quotes)), np.concatenate((self.tallies, tallies))
+            self._order = np.array(sorted(range(len(symbols)), key=symbols.__getitem__), np.int64)
+
+    def _steps(self, bars: np.ndarray, start: int) -> Steps | None:
+        present = bars["mid"] > 0
+        empty = int((~present.any(1)).sum())  # steps before the day's first book
+        if empty == len(bars):
+            return None
+        bars, present = bars[empty:], present[empty:]
+        factors = self.machine.run(bars, present, self._order)
+        bid, ask, mid = (bars[name].copy() for name in ("bid", "ask", "mid"))
+        ticked = bars["ticked"].astype(np.int64)
+        return Steps(self.schedule, start + empty, self.gate.symbols, factors, present, bid, ask, mid, ticked)
