@@ -9,17 +9,22 @@ pairs is proposed from old weights, in one sweep along the bars, and each in tur
 probability `(1 + old d[t]) / (1 + d[t])`. This is rejection sampling, and exact. No step looks at a whole span.
 """
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
 from numpy.typing import ArrayLike
 
 from marketdata.errors import MeowError
 from marketdata.jit import kernel
-from training.spans import Segments, between, checked, count, extend, indices, overlaps
+from training.spans import MAX_LABELS, Segments, between, checked, count, extend, indices, overlaps
 from training.weights import average_uniqueness
 
 Seed = int | np.random.Generator | None
-MAX_DRAWS = 2**28  # labels too: proposals and counts are 32-bit, to stay in cache
 FAN = 6  # a node of the tree of counts has 2**FAN children
+AHEAD = 16  # proposals whose counts are on their way from memory
 LABEL, FIRST, STOP, PROBE, LIMIT = range(5)  # a proposal's fields
 
 
@@ -35,8 +40,8 @@ def sequential_bootstrap(start: ArrayLike, end: ArrayLike, size: int | None = No
     """
     start, end = checked(start, end)
     size = len(start) if size is None else count(size, "size")
-    if max(size, len(start)) > MAX_DRAWS:
-        raise MeowError(f"The sequential bootstrap takes at most {MAX_DRAWS:,} labels and draws.")
+    if size > MAX_LABELS:
+        raise MeowError(f"The sequential bootstrap makes at most {MAX_LABELS:,} draws.")
     if size and not len(start):
         raise MeowError("There are no labels to draw from.")
     rng, segments = np.random.default_rng(seed), Segments.cut(start, end)
@@ -45,7 +50,7 @@ def sequential_bootstrap(start: ArrayLike, end: ArrayLike, size: int | None = No
     leaves = len(edges) // 16 + 1
     tree = np.zeros(leaves + len(edges), np.int32)
     sums, weights = np.zeros((len(edges), 2)), np.empty(len(start))
-    batch = min(max(len(start) // 4, 1024), 2 * size + 16)
+    batch = min(max(len(start) // 4, 256), 2 * size + 16)
     proposals, points, uniforms = np.empty((batch, 5), np.int32), np.empty(batch + 1), np.empty((batch, 2))
     drawn, done = np.empty(size, np.int64), 0
     while done < size:
@@ -91,6 +96,20 @@ def out_of_bag(start: ArrayLike, end: ArrayLike, drawn: ArrayLike) -> np.ndarray
     start, end = checked(start, end)
     drawn = indices(drawn, len(start), "drawn")
     return np.flatnonzero(~overlaps(start, end, start[drawn], end[drawn]))
+
+
+@intrinsic
+def _prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Ask the processor to start loading `array.flat[index]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address, flags = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t), (1, 3, 1)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, flags)])  # to write, keep close, data
+
+    return types.void(array, index), emit
 
 
 @kernel(inline="always")
@@ -154,8 +173,10 @@ def _propose(
         limit = (1 + _draws_over(tree, leaves + segment)) / (1 - uniforms[i, 0]) - 1
         proposals[i, LABEL], proposals[i, PROBE] = order[j], leaves + segment
         proposals[i, FIRST], proposals[i, STOP] = leaves + first[j], leaves + stop[j]
-        proposals[i, LIMIT] = int(min(limit, MAX_DRAWS))
+        proposals[i, LIMIT] = int(min(limit, MAX_LABELS))
     for i in range(len(proposals)):  # Fisher-Yates, in a loop of its own so that its cache misses overlap
+        ahead = min(i + AHEAD, len(proposals) - 1)
+        _prefetch(proposals, 5 * int(uniforms[ahead, 1] * (ahead + 1)))
         other = int(uniforms[i, 1] * (i + 1))
         for field in range(5):
             proposals[i, field], proposals[other, field] = proposals[other, field], proposals[i, field]
@@ -166,6 +187,9 @@ def _accept(proposals: np.ndarray, tree: np.ndarray, drawn: np.ndarray, done: in
     for i in range(len(proposals)):
         if done == len(drawn):
             break
+        ahead = min(i + AHEAD, len(proposals) - 1)
+        _prefetch(tree, proposals[ahead, FIRST])
+        _prefetch(tree, proposals[ahead, STOP])
         if _draws_over(tree, np.int64(proposals[i, PROBE])) > proposals[i, LIMIT]:
             continue
         drawn[done] = proposals[i, LABEL]

@@ -14,6 +14,7 @@ from marketdata.errors import MeowError
 from marketdata.jit import kernel
 
 BAR_LIMIT = 2**62  # so that no difference of two bars overflows
+MAX_LABELS = 2**28  # so that segments and counts fit in 32 bits, and more of them in cache
 
 
 def integers(values: ArrayLike, name: str) -> np.ndarray:
@@ -36,6 +37,8 @@ def checked(start: ArrayLike, end: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     first, last = integers(start, "start"), integers(end, "end")
     if len(first) != len(last):
         raise MeowError(f"start has {len(first)} labels but end has {len(last)}.")
+    if len(first) > MAX_LABELS:
+        raise MeowError(f"At most {MAX_LABELS:,} labels can be weighted at once.")
     if (last < first).any():
         raise MeowError(f"Label {np.argmax(last < first)} ends before it starts.")
     return first, last
@@ -75,11 +78,12 @@ class Segments:
 
     @classmethod
     def cut(cls, start: np.ndarray, end: np.ndarray) -> Self:
-        order = np.argsort(start, kind="stable" if (start[1:] >= start[:-1]).all() else "quicksort")
-        cuts = np.concatenate([start[order], end[order] + 1])
-        ranks, edges = np.empty_like(cuts), np.empty_like(cuts)
-        found = _rank(cuts, np.argsort(cuts, kind="stable"), ranks, edges)  # nearly in order: a merge, not a sort
-        return cls(order, ranks[: len(order)], ranks[len(order) :], edges[:found])
+        order = np.argsort(start, kind="stable")
+        starts, ends = start[order], end[order]
+        first, stop = np.empty((2, len(order)), np.int32)
+        edges = np.empty(2 * len(order), np.int64)
+        found = _merge(starts, ends, np.argsort(ends, kind="stable"), first, stop, edges)
+        return cls(order, first, stop, edges[:found])
 
     def cover(self, times: np.ndarray) -> np.ndarray:
         """(segments,) how many labels span each segment, label i counting `times[i]` times."""
@@ -95,11 +99,27 @@ class Segments:
 
 
 @kernel()
-def _rank(cuts: np.ndarray, order: np.ndarray, ranks: np.ndarray, edges: np.ndarray) -> int:
-    found = 0
-    for i in order:
-        found += found == 0 or cuts[i] != edges[found - 1]
-        edges[found - 1], ranks[i] = cuts[i], found - 1
+def _merge(
+    starts: np.ndarray,
+    ends: np.ndarray,
+    by_end: np.ndarray,
+    first: np.ndarray,
+    stop: np.ndarray,
+    edges: np.ndarray,
+) -> int:
+    """Merge the starts and the bars after the ends into `edges`, without repeats; return how many there are."""
+    begun, ended, found, previous = 0, 0, 0, -BAR_LIMIT
+    while ended < len(ends):
+        opening = starts[begun] if begun < len(ends) else BAR_LIMIT + 1
+        closing = ends[by_end[ended]] + 1
+        edge = min(opening, closing)
+        found += edge != previous
+        edges[found - 1] = previous = edge
+        if begun < len(ends):
+            first[begun] = found - 1  # both ranks are rewritten until their turn comes, which spares a branch
+        stop[by_end[ended]] = found - 1
+        begun += opening == edge
+        ended += closing == edge
     return found
 
 
