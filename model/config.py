@@ -22,8 +22,8 @@ class ModelConfig:
 
     def __post_init__(self) -> None:
         sizes = (self.width, self.blocks, self.hidden, self.window, self.factors, self.horizons, self.embedding)
-        if min(sizes) < 1 or self.stocks < 0 or self.width % 64 or self.hidden % 32 or self.window % 16:
-            raise MeowError("A network's sizes are positive: width a multiple of 64, hidden of 32 and window of 16.")
+        if min(sizes) < 1 or self.stocks < 0 or self.width % 64 or self.hidden % 32 or self.window % 32:
+            raise MeowError("A network's sizes are positive: width a multiple of 64, hidden and window of 32.")
 
     @property
     def heads(self) -> int:

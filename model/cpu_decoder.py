@@ -1,0 +1,133 @@
+"""The cached decoder on the CPU: it packs a network's weights, and owns the cache and the helper threads."""
+
+import math
+import threading
+import weakref
+from typing import Any
+
+import numpy as np
+import torch
+from numba import config as numba_config
+from torch import nn
+
+from model import cpu_step
+from model.attention import PAGE, SCALE_BYTES, page_length
+from model.config import HEAD
+from model.cpu_step import STOP, TILE, State
+from model.network import Network
+from model.products import LINE, pack_matrix
+from model.threads import new_locks
+
+TYPES = {"int8": (np.int16, np.int8), "float32": (np.float32, np.float32)}  # of the products, and of the cache
+MAX_THREADS = 16
+
+
+class CpuDecoder:
+    def __init__(self, network: Network, precision: str, capacity: int) -> None:
+        self.config, (self.product_type, self.cache_type) = network.config, TYPES[precision]
+        self.identities = _array(network.stock.weight) @ _array(network.stock_project.weight).T
+        packed = [pack_matrix(weight, bias, self.product_type) for weight, bias in _linears(network)]
+        offsets = np.cumsum([(0, 0)] + [(panels.size, affine.size) for panels, affine in packed[:-1]], axis=0)
+        shapes = [(2 * panels.size // affine.size, affine.size // 2) for panels, affine in packed]
+        self.weights = {
+            "panels": _joined([panels for panels, _ in packed]),
+            "affine": _joined([affine for _, affine in packed]),
+            "matrices": np.hstack([offsets, shapes]),
+            "input_gain": _joined([_array(network.input_norm.weight)]),
+        }
+        self._allocate(capacity)
+
+    def admit(self, first: int, ids: np.ndarray, age: int) -> None:
+        """Give the slots from `first` on to these embedding rows, with no past, before the day's step number `age`."""
+        end, used = first + len(ids), -(-age // PAGE)
+        if end > len(self.state.x):
+            old, stop = self.state, self.stop
+            self._allocate(2 * end)
+            stop()
+            self.state.identity[:first], self.state.cache[:, :first] = old.identity[:first], old.cache[:, :first]
+        self.state.identity[first:end] = self.identities[ids]
+        self.state.cache.view(np.uint8)[:, first:end, :, :used, :SCALE_BYTES] = 0
+        self.state.cross.view(np.uint8)[:, (end - 1) // PAGE, :SCALE_BYTES] = 0  # a larger universe may have been here
+
+    def step(self, x: np.ndarray, present: np.ndarray, angles: np.ndarray, age: int) -> np.ndarray:
+        """Scaled forecasts (stocks, horizons), good until the next call."""
+        state, stocks = self.state, len(x)
+        state.x[:stocks, : x.shape[1]], state.present[:stocks], state.angles[:] = x, present, angles
+        cpu_step.run(state, 0, stocks, age)
+        return state.y[:stocks, : self.config.horizons]
+
+    def _allocate(self, stocks: int) -> None:
+        """Memory is reserved here, and becomes resident only as it is used."""
+        config, matrices = self.config, self.weights["matrices"]
+        capacity = math.lcm(TILE, PAGE) * -(-stocks // math.lcm(TILE, PAGE))
+        threads, page = min(numba_config.NUMBA_NUM_THREADS, MAX_THREADS), page_length(self.cache_type)
+        widest, longest = TILE * int(matrices[:, 2:].max()), max(capacity, config.window)
+        self.state = State(
+            **self.weights,
+            angles=_zeros(HEAD),
+            x=_zeros(capacity, matrices[cpu_step.PROJECT, 2]),
+            present=_zeros(capacity, dtype=np.uint8),
+            identity=_zeros(capacity, config.width),
+            h=_zeros(capacity, config.width),
+            queries=_zeros(capacity, config.width),
+            y=_zeros(capacity, matrices[cpu_step.HEADS, 3]),
+            cross=_zeros(config.heads, capacity // PAGE, page, dtype=self.cache_type),
+            cache=_zeros(config.blocks, capacity, config.heads, config.window // PAGE, page, dtype=self.cache_type),
+            control=_zeros(32, dtype=np.int64),
+            finished=_zeros(capacity, dtype=np.int64),
+            locks=new_locks(threads),
+            wide=_zeros(threads, widest),
+            scores=_zeros(threads, longest),
+            packed=_zeros(threads, max(widest, longest), dtype=self.product_type),
+            spare=_zeros(threads, 2 * HEAD, dtype=self.cache_type),
+            ahead=_zeros(threads, 16, dtype=np.int64),
+        )
+        cpu_step.run(self.state, 0, 0, 0)  # compiles
+        for thread in range(1, threads):
+            threading.Thread(target=cpu_step.run, args=(self.state, thread, 0, 0), name="model", daemon=True).start()
+        self.stop = weakref.finalize(self, _stop_helpers, self.state)
+        self.stop.atexit = False
+
+
+def _stop_helpers(state: State) -> None:
+    state.control[STOP] = 1
+    cpu_step.run(state, 0, 0, 0)
+
+
+def _linears(network: Network) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Weights and biases in the step's order, with the gate, the norms' gains and the heads' scales folded in."""
+
+    def fold(linear: nn.Linear, before: Any = None, after: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        weight, bias = _array(linear.weight), _array(linear.bias)
+        weight = weight if before is None else weight * _array(before)
+        return (weight, bias) if after is None else (weight * _array(after)[:, None], bias * _array(after))
+
+    linears = [
+        fold(network.project, network.gate.sigmoid()),
+        fold(network.skip),
+        fold(network.head, network.output_norm.weight, network.log_scale.exp()),
+        fold(network.cross.qkv),
+        fold(network.cross.out),
+    ]
+    blocks: Any = network.blocks
+    for block in blocks:
+        linears += [fold(block.qkv, block.attention_norm.weight), fold(block.out)]
+        linears += [fold(block.gate_up, block.feed_norm.weight), fold(block.down)]
+    return linears
+
+
+def _array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.detach().float().cpu().numpy()
+
+
+def _zeros(*shape: int, dtype: Any = np.float32) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + LINE, np.uint8)
+    start = -memory.ctypes.data % LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def _joined(arrays: list[np.ndarray]) -> np.ndarray:
+    out = _zeros(sum(array.size for array in arrays), dtype=arrays[0].dtype)
+    return np.concatenate([array.ravel() for array in arrays], out=out)

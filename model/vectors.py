@@ -1,0 +1,289 @@
+"""SIMD vectors and raw pointers for numba kernels.
+
+LLVM splits a wide vector into the target's registers, so one kernel serves AVX-512, AVX2 and NEON. Products are
+taken a 32-bit *word* at a time. A word is one float32, or two neighbouring 16-bit integers whose products are summed
+into an int32: twice the float rate on x86. The pointer's type decides, so kernels are written once for both.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, codegen, config
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+AVX512 = "+avx512bw" in _FEATURES
+_PAIR_PRODUCT = (
+    ("llvm.x86.avx512.pmaddw.d.512", 16) if AVX512 else ("llvm.x86.avx2.pmadd.wd", 8) if "+avx2" in _FEATURES else None
+)
+F32, I16, I32 = ir.FloatType(), ir.IntType(16), ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
+
+
+def operation(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Turn `emit(builder, *values)` into a function for kernels, whose type is `result(*argument types)`.
+
+    A constant given as the argument `lanes` reaches both as a plain integer.
+    """
+
+    def define(emit: Callable[..., Any]) -> Any:
+        names = emit.__code__.co_varnames[1 : emit.__code__.co_argcount]
+
+        def typed(*kinds: Any) -> Any:
+            constant = kinds[-1] if names[-1] == "lanes" else None
+            if constant is not None and not isinstance(constant, types.IntegerLiteral):
+                return None
+            extra = [] if constant is None else [constant.literal_value]
+            count = len(names) - len(extra)
+
+            def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+                value = emit(builder, *values[:count], *extra)
+                return context.get_dummy_value() if value is None else value
+
+            return result(*map(types.unliteral, kinds[:count]), *extra)(*kinds), generate
+
+        fixed = [
+            lambda context, a: typed(a),
+            lambda context, a, b: typed(a, b),
+            lambda context, a, b, c: typed(a, b, c),
+        ][len(names) - 1]
+        return intrinsic(prefer_literal=names[-1] == "lanes")(fixed)
+
+    return define
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    signature = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+
+
+def _pick(builder: Any, first: Any, lanes: Any, second: Any = None) -> Any:
+    indices = list(lanes)
+    return builder.shuffle_vector(first, second or first, ir.Constant(ir.VectorType(I32, len(indices)), indices))
+
+
+def _spread(builder: Any, value: Any, lanes: int) -> Any:
+    """A vector as it is, or a scalar in every lane; doubles become float32."""
+    if isinstance(value.type, ir.VectorType):
+        return value
+    if isinstance(value.type, ir.DoubleType):
+        value = builder.fptrunc(value, F32)
+    single = builder.insert_element(ir.Constant(ir.VectorType(value.type, 1), None), value, I32(0))
+    return _pick(builder, single, [0] * lanes)
+
+
+def _same(first: Any, *_: Any) -> Any:
+    return first
+
+
+def _word(pointer: Any) -> Any:
+    return types.float32 if pointer.dtype == types.float32 else types.int32
+
+
+# Pointers. Kernels pass these rather than arrays, whose reference counts the threads would fight over.
+
+
+@intrinsic
+def pointer(_: Any, array: Any) -> Any:
+    """The first element of a C-contiguous array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.make_array(array)(context, builder, values[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
+@lower_builtin(operator.add, types.CPointer, types.Integer)
+def _advance(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.gep(values[0], [values[1]])
+
+
+@operation(lambda start: types.CPointer(types.int32))
+def as_int32(builder: Any, start: Any) -> Any:
+    return builder.bitcast(start, I32.as_pointer())
+
+
+@operation(lambda start: types.int64)
+def address(builder: Any, start: Any) -> Any:
+    return builder.ptrtoint(start, ir.IntType(64))
+
+
+@operation(lambda start: types.int64)
+def per_word(builder: Any, start: Any) -> Any:
+    """The elements in a word: 1 for floats, 2 for integers."""
+    return ir.IntType(64)(1 if start.type.pointee == F32 else 2)
+
+
+@operation(lambda start: types.int64)
+def item_size(builder: Any, start: Any) -> Any:
+    return ir.IntType(64)(4 if start.type.pointee == F32 else start.type.pointee.width // 8)
+
+
+@operation(lambda place: types.void)
+def prefetch(builder: Any, place: Any) -> None:
+    """Ask for the line at an address, into the second-level cache. Any address is safe."""
+    line = builder.inttoptr(place, ir.IntType(8).as_pointer())
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(2), I32(1))
+
+
+# Memory.
+
+
+def _load(builder: Any, start: Any, lanes: int) -> Any:
+    return builder.load(builder.bitcast(start, ir.VectorType(start.type.pointee, lanes).as_pointer()), align=1)
+
+
+@operation(lambda start, lanes: Vector(start.dtype, lanes))
+def load(builder: Any, start: Any, lanes: int) -> Any:
+    return _load(builder, start, lanes)
+
+
+@operation(lambda start, lanes: Vector(_word(start), lanes))
+def load_words(builder: Any, start: Any, lanes: int) -> Any:
+    """`lanes` words; bytes are widened to 16 bits on the way."""
+    if start.type.pointee == F32:
+        return _load(builder, start, lanes)
+    halves = builder.sext(_load(builder, start, 2 * lanes), ir.VectorType(I16, 2 * lanes))
+    return builder.bitcast(halves, ir.VectorType(I32, lanes))
+
+
+@operation(lambda start, values: types.void)
+def store(builder: Any, start: Any, values: Any) -> None:
+    """Store floats, rounded to the nearest if the memory holds integers. They must fit."""
+    element, lanes = start.type.pointee, values.type.count
+    if element != F32:  # adding 1.5 * 2**23 leaves the rounded integer in the low bits
+        shifted = builder.fadd(values, _spread(builder, F32(1.5 * 2**23), lanes))
+        values = builder.trunc(builder.bitcast(shifted, ir.VectorType(I32, lanes)), ir.VectorType(element, lanes))
+    builder.store(values, builder.bitcast(start, values.type.as_pointer()), align=1)
+
+
+# Products of words.
+
+
+@operation(lambda start, lanes: Vector(_word(start), lanes))
+def no_sums(builder: Any, start: Any, lanes: int) -> Any:
+    """Zeros to accumulate the products of this pointer's words in."""
+    return ir.Constant(ir.VectorType(F32 if start.type.pointee == F32 else I32, lanes), None)
+
+
+@operation(_same)
+def multiply_add(builder: Any, sums: Any, words: Any, factor: Any) -> Any:
+    """`sums` plus each of `words` times the one word that `factor` points to."""
+    lanes, element = sums.type.count, sums.type.element
+    other = _spread(builder, builder.load(builder.bitcast(factor, element.as_pointer())), lanes)
+    if element == F32:
+        return _call(builder, f"llvm.fmuladd.v{lanes}f32", sums.type, words, other, sums)
+    if _PAIR_PRODUCT is None:
+        halves, wide = ir.VectorType(I16, 2 * lanes), ir.VectorType(I32, 2 * lanes)
+        products = builder.mul(*(builder.sext(builder.bitcast(v, halves), wide) for v in (words, other)))
+        pairs = builder.add(*(_pick(builder, products, range(first, 2 * lanes, 2)) for first in (0, 1)))
+        return builder.add(sums, pairs)
+    name, native = _PAIR_PRODUCT  # LLVM fuses this with the addition where there is VNNI
+    parts = []
+    for first in range(0, lanes, native):
+        total, *inputs = (_pick(builder, v, range(first, first + native)) for v in (sums, words, other))
+        inputs = [builder.bitcast(v, ir.VectorType(I16, 2 * native)) for v in inputs]
+        parts.append(builder.add(total, _call(builder, name, total.type, *inputs)))
+    while len(parts) > 1:
+        parts = [_pick(builder, a, range(2 * a.type.count), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+@operation(lambda sums: Vector(types.float32, sums.lanes))
+def floats(builder: Any, sums: Any) -> Any:
+    return sums if sums.type.element == F32 else builder.sitofp(sums, ir.VectorType(F32, sums.type.count))
+
+
+# Arithmetic on floats. The second operand may be a scalar.
+
+
+@operation(lambda value, lanes: Vector(types.float32, lanes))
+def full(builder: Any, value: Any, lanes: int) -> Any:
+    return _spread(builder, value, lanes)
+
+
+def _define_operator(symbol: Any, instruction: str) -> None:
+    kinds = (Vector, types.CPointer) if symbol is operator.add else Vector
+    type_callable(symbol)(lambda context: lambda left, right: left if isinstance(left, kinds) else None)
+
+    @lower_builtin(symbol, Vector, types.Any)
+    def apply(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        left, right = values
+        return getattr(builder, instruction)(left, _spread(builder, right, left.type.count), flags=("contract",))
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define_operator(getattr(operator, _name), _instruction)
+
+
+def _larger(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+@operation(_same)
+def maximum(builder: Any, left: Any, right: Any) -> Any:
+    return _larger(builder, left, _spread(builder, right, left.type.count))
+
+
+@operation(_same)
+def where_positive(builder: Any, values: Any, test: Any, otherwise: Any) -> Any:
+    keep = builder.fcmp_ordered(">", test, ir.Constant(test.type, None))
+    return builder.select(keep, values, _spread(builder, otherwise, values.type.count))
+
+
+def _fold(builder: Any, values: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    while (half := values.type.count // 2) > 0:
+        values = combine(_pick(builder, values, range(half)), _pick(builder, values, range(half, 2 * half)))
+    return builder.extract_element(values, I32(0))
+
+
+@operation(lambda values: types.float32)
+def total(builder: Any, values: Any) -> Any:
+    return _fold(builder, values, builder.fadd)
+
+
+@operation(lambda values: types.float32)
+def largest(builder: Any, values: Any) -> Any:
+    return _fold(builder, values, lambda left, right: _larger(builder, left, right))
+
+
+@operation(_same)
+def exp2(builder: Any, x: Any) -> Any:
+    """2**x to a relative 2e-7, with x held within ±60 so that no later product is subnormal or infinite."""
+    lanes = x.type.count
+
+    def constant(value: float) -> Any:
+        return _spread(builder, F32(value), lanes)
+
+    x = _larger(builder, constant(-60), x)
+    x = builder.select(builder.fcmp_ordered("<", constant(60), x), constant(60), x)
+    shifted = builder.fadd(x, constant(1.5 * 2**23))
+    fraction = builder.fsub(x, builder.fsub(shifted, constant(1.5 * 2**23)))
+    power = constant(1.3276472e-3)
+    for coefficient in (9.6755413e-3, 5.5507133e-2, 0.24022120, 0.69314697, 1.0000001):
+        power = _call(builder, f"llvm.fmuladd.v{lanes}f32", x.type, power, fraction, constant(coefficient))
+    integers = ir.VectorType(I32, lanes)
+    exponent = builder.shl(builder.bitcast(shifted, integers), _spread(builder, I32(23), lanes))
+    return builder.bitcast(builder.add(builder.bitcast(power, integers), exponent), x.type)
+
+
+@operation(lambda words, shift: Vector(types.float32, words.lanes))
+def bfloat16(builder: Any, words: Any, shift: Any) -> Any:
+    """The bfloat16 in each int32's high half (shift 0) or low half (shift 16), as floats."""
+    lanes = words.type.count
+    moved = builder.shl(words, _spread(builder, builder.trunc(shift, I32), lanes))
+    return builder.bitcast(builder.and_(moved, _spread(builder, I32(-65536), lanes)), ir.VectorType(F32, lanes))
