@@ -2,7 +2,7 @@
 
 mlfinpy needs numpy 1, so it runs in an environment of its own:
 
-    python -m venv .venv-mlfinpy && .venv-mlfinpy/bin/pip install mlfinpy
+    python -m venv .venv-mlfinpy && .venv-mlfinpy/bin/pip install mlfinpy scikit-learn
     MLFINPY_PYTHON=.venv-mlfinpy/bin/python python -m benchmarks.bootstrap
 """
 
@@ -45,9 +45,8 @@ def ours(count: int) -> Timing:
 def peer(count: int) -> Timing | str:
     command = [os.environ.get("MLFINPY_PYTHON", sys.executable), "-c", PEER]
     done = subprocess.run(command, input=json.dumps(np.array(labels(count)).tolist()), capture_output=True, text=True)
-    if "No module named 'mlfinpy'" in done.stderr:
-        return "not installed: set MLFINPY_PYTHON"
-    done.check_returncode()
+    if done.returncode:
+        return f"not run, set MLFINPY_PYTHON ({done.stderr.strip().splitlines()[-1]})"
     return Timing.of([float(done.stdout)])
 
 
