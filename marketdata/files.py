@@ -1,56 +1,202 @@
-"""Tick files and folders, read a day at a time."""
+"""Tick files and folders in any known format, read a day at a time."""
 
+import contextlib
 import datetime as dt
 import hashlib
-from collections.abc import Iterable
+import itertools
+import logging
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Self
 
 import polars as pl
 
 from marketdata.errors import MeowError
-from marketdata.hours import Market
-from marketdata.schema import TRADE_FIELDS, book_columns
+from marketdata.hours import Hours, zone
+from marketdata.reading import tardis
+from marketdata.reading.day import canonical, check_totals, merge
+from marketdata.reading.format import Format, Reading
+from marketdata.reading.mapping import Mapping
+from marketdata.reading.recognise import NotTicks, recognise
+from marketdata.reading.sources import Source, find_sources
+from marketdata.reading.spool import Piece, Spool
+from marketdata.reading.tables import ParquetTable, Table
+from marketdata.schema import TRADE_FIELDS
+
+MAX_NOTICES = 20
 
 
 class TickFiles:
-    """Ticks from any number of files, in the canonical frame, a local day at a time."""
+    """Ticks from any number of files, as one canonical frame for each local day.
 
-    def __init__(self, paths: Iterable[Path | str], timezone: str | None = None, mapping: Path | None = None) -> None:
-        found = [f for p in map(Path, paths) for f in (sorted(p.rglob("*")) if p.is_dir() else [p])]
-        self.paths = [f for f in found if f.suffix in (".parquet", ".csv")]
-        if not self.paths:
-            raise MeowError("No tick files were found.")
-        self.market: Market | None = None
-        self.timezone: str = timezone or self._scan(self.paths[0]).collect_schema()["ts"].time_zone or "UTC"
-        self._days: dict[dt.date, list[Path]] = {}
-        for path in self.paths:
-            for day in self._scan(path).select(self._ts().dt.date().unique()).collect().to_series():
-                self._days.setdefault(day, []).append(path)
-        self.days = sorted(self._days)
+    `timezone` is the market's: it cuts the days, and is the zone of times that name none. Without it the files'
+    own is used, or UTC. Whatever is left out or doubtful is told to `notify`.
 
-    def _scan(self, path: Path) -> pl.LazyFrame:
-        if path.suffix == ".parquet":
-            return pl.scan_parquet(path)
-        return pl.scan_csv(path, infer_schema=False).with_columns(pl.col("ts").str.to_datetime("%+", time_unit="ns"))
+        with TickFiles([Path("ticks")], "Asia/Taipei") as files:
+            for day in files.days:
+                frame = files.read(day)
+    """
 
-    def _ts(self) -> pl.Expr:
-        return pl.col("ts").dt.cast_time_unit("ns").dt.convert_time_zone(self.timezone)
+    def __init__(
+        self,
+        paths: Iterable[Path | str],
+        timezone: str | None = None,
+        mapping: Path | None = None,
+        notify: Callable[[str], object] = logging.getLogger("meow").warning,
+    ) -> None:
+        self._notify = notify
+        self._notices: set[str] = set()
+        with contextlib.ExitStack() as stack:
+            sources = find_sources(map(Path, paths), self._notice, stack)
+            files = self._recognise(sources, Mapping.load(Path(mapping)).format() if mapping else None, stack)
+            self.paths = list(dict.fromkeys(table.source.path for _, table in files))
+            self.formats = Counter(format.name for format, _ in files)
+            self.timezone = zone(timezone).key if timezone else _own_zone(files)
+            markets = {format.market for format, _ in files}
+            self.market = markets.pop() if len(markets) == 1 else None
+            reading, spool = Reading(timezone, defaultdict(list)), Spool(self.timezone, stack)
+            for source in sources:
+                reading.named[source.name.name.lower()].append(source)
+            for format, table in files:
+                with table.source.blamed():
+                    for ticks in format.read(table, reading):
+                        spool.add(format, table, ticks)
+            self._pieces = spool.days
+            self._tables = [table for _, table in files]
+            self.days = self._real_days()
+            self._stack = stack.pop_all()
 
     def read(self, day: dt.date) -> pl.DataFrame:
-        frame = pl.concat([self._scan(p).with_columns(self._ts()).collect() for p in self._days[day]])
-        frame = frame.filter(pl.col("ts").dt.date() == day).sort("ts", maintain_order=True)
-        trades = [c for c in TRADE_FIELDS if c in frame.columns]
-        frame = frame.with_columns(pl.col(c).cast(pl.Float64) for c in [*book_columns(), *trades] if c in frame.columns)
-        carried = [pl.col(c).forward_fill().over("symbol") for c in trades if c == "last" or c.startswith("cum_")]
-        return frame.with_columns(carried).with_columns(pl.col(trades).fill_null(0), seq=pl.int_range(pl.len()))
+        """The day's ticks in time order; those with one time keep their file's order, or that of their `seq`."""
+        if day not in self.days:
+            raise MeowError(f"The files hold no ticks on {day}.")
+        books, trades = self._load(day, trades=False), self._load(day, trades=True)
+        _check_same_fields(books)
+        frame = merge(list(books.values()))
+        if trades:
+            frame = self._with_trades(frame, merge(list(trades.values())))
+        self._check_codes(books)
+        return canonical(frame, self.timezone, Hours(self.timezone, ((0, 1),)).at(day, 0))
 
     def fingerprint(self, day: dt.date) -> str:
-        stats = [(str(p.resolve()), p.stat().st_size, p.stat().st_mtime_ns) for p in self._days[day]]
-        return hashlib.sha256(repr((stats, day, self.timezone)).encode()).hexdigest()[:16]
+        """Changes when the day's files, or the way they are read, do."""
+        files = {piece.table: piece.format for piece in self._pieces[day]}
+        stamps = [
+            (format.recipe, [s.stamp() for s in (table.source, *table.partners)]) for table, format in files.items()
+        ]
+        return hashlib.sha256(repr((day, self.timezone, stamps)).encode()).hexdigest()[:16]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        pass
+        self._stack.close()
+
+    def _recognise(
+        self, sources: list[Source], mapped: Format | None, stack: contextlib.ExitStack
+    ) -> list[tuple[Format, Table]]:
+        files, skipped = [], defaultdict(list)
+        for source in sources:
+            with source.blamed():
+                try:
+                    files.append(recognise(source, mapped, stack))
+                except NotTicks as reason:
+                    if source.named:
+                        raise MeowError(str(reason)) from None
+                    skipped[str(reason)].append(source)
+        skipped.pop("", None)
+        for why, (first, *more) in skipped.items():
+            if not files:
+                raise MeowError(f"{first}: {why}")
+            self._notice(f"Skipped {first}{f' and {len(more):,} more' if more else ''}: {why}")
+        if not files:
+            raise MeowError("No tick files were found there.")
+        return files
+
+    def _real_days(self) -> list[dt.date]:
+        """The days with books, less those that hold only a few stray ticks."""
+        counts = {
+            day: [p.rows for p in pieces if p.format is not tardis.TRADES]
+            for day, pieces in sorted(self._pieces.items())
+        }
+        rows = {day: sum(filter(None, count)) for day, count in counts.items() if count and None not in count}
+        typical = statistics.median_high([count for count in rows.values() if count > 2] or [0])
+        stray = {day: count for day, count in rows.items() if typical >= 8 and count <= max(2, typical // 10_000)}
+        for day, count in stray.items():
+            self._notice(
+                f"Left out {day}: it holds only {count} stray tick{'s' * (count > 1)}, in {self._pieces[day][0].table.source}."
+            )
+        days = [day for day, count in counts.items() if count and day not in stray]
+        if not days:
+            only_trades = tardis.TRADES.name in self.formats
+            raise MeowError(
+                "Tardis trades need their book snapshots beside them."
+                if only_trades
+                else f"{self._tables[0].source} holds no ticks."
+            )
+        return days
+
+    def _load(self, day: dt.date, trades: bool) -> dict[Table, pl.DataFrame]:
+        frames = {}
+        pieces: list[Piece] = [piece for piece in self._pieces[day] if (piece.format is tardis.TRADES) == trades]
+        for table, group in itertools.groupby(pieces, lambda piece: piece.table):
+            with table.source.blamed():
+                frames[table] = pl.concat([piece.load() for piece in group])
+                check_totals(frames[table])
+        return {table: frame for table, frame in frames.items() if len(frame)} or frames
+
+    def _with_trades(self, books: pl.DataFrame, trades: pl.DataFrame) -> pl.DataFrame:
+        quoted, traded = (
+            set(f.select("exchange", "symbol").unique().rows()) if "exchange" in f else set() for f in (books, trades)
+        )
+        for exchange, symbol in sorted(traded - quoted):
+            self._notice(f"Left out the trades of {symbol!r} on {exchange!r}: there are no books for it.")
+        if not quoted & traded:
+            return books
+        for exchange, symbol in sorted(quoted - traded):
+            self._notice(f"There are no trades for {symbol!r} on {exchange!r}, so its volume is 0.")
+        return tardis.join_trades(books, trades)
+
+    def _check_codes(self, tables: Iterable[Table]) -> None:
+        """Numeric symbols of uneven length, none starting with 0, are what a spreadsheet makes of 000001."""
+        codes = sorted({code for table in tables for code in table.codes}, key=lambda code: (len(code), code))
+        if (
+            codes
+            and len(codes[0]) < max(4, len(codes[-1]))
+            and not any(code[0] == "0" and len(code) > 1 for code in codes)
+        ):
+            self._notice(
+                f"Symbols such as {codes[0]} may have lost their leading zeros: "
+                "symbol_digits = 6 in a --mapping pads them, and symbol_digits = 0 takes them as they are."
+            )
+
+    def _notice(self, text: str) -> None:
+        if text not in self._notices and len(self._notices) <= MAX_NOTICES:
+            self._notices.add(text)
+            self._notify(text if len(self._notices) <= MAX_NOTICES else "There are more notices than are shown.")
+
+
+def _own_zone(files: list[tuple[Format, Table]]) -> str:
+    """The zone that the formats imply or the Parquet files name. UTC says nothing of the market."""
+    zones = set()
+    for format, table in files:
+        stored = table.dtype("ts") if isinstance(table, ParquetTable) and "ts" in table else None
+        zones.add(format.timezone or getattr(stored, "time_zone", None) or "UTC")
+    named = sorted(zones - {"UTC"})
+    if len(named) > 1:
+        raise MeowError(
+            f"The files are in different time zones ({', '.join(named)}): give the market's with --timezone."
+        )
+    return named[0] if named else "UTC"
+
+
+def _check_same_fields(books: dict[Table, pl.DataFrame]) -> None:
+    """A field that only some files have would read as no trades in the others."""
+    kinds = {tuple(name for name in TRADE_FIELDS[1:] if name in frame.columns): table for table, frame in books.items()}
+    if len(kinds) > 1:
+        one, other = (
+            f"{table.source} has {', '.join(kind) or 'no trade columns'}" for kind, table in list(kinds.items())[:2]
+        )
+        raise MeowError(f"Files for one day must have the same trade columns, but {one} and {other}.")

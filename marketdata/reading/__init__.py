@@ -1,0 +1,1 @@
+"""What `marketdata.files` is built from: tables, mappings, and one small reader a vendor."""

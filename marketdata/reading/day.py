@@ -1,0 +1,102 @@
+"""One day's ticks from several files, made into the canonical frame."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from marketdata.errors import MeowError
+from marketdata.reading.mapping import LABEL
+from marketdata.schema import MAX_DEPTH, TRADE_FIELDS, book_columns
+
+_CARRIED = ("last", "cum_volume", "cum_turnover")
+_TOTALS = {"volume": "cum_volume", "turnover": "cum_turnover", "buy_volume": "", "sell_volume": ""}
+
+
+def merge(files: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Several files' rows in time order. A row that files share counts once; one that a file repeats stays repeated."""
+    frame = files[0]
+    if len(files) > 1:
+        if "joined" not in frame.columns:  # a recording's parts are in order already
+            files = sorted(files, key=lambda file: (-file.width, file["ts"].min()))
+        numbered = [file.with_columns(file=pl.lit(number, pl.UInt32)) for number, file in enumerate(files)]
+        frame = pl.concat(numbered, how="diagonal")
+        if _overlap(frame):
+            shared = [name for name in files[0].columns if all(name in file.columns for file in files)]
+            # No level is written as 0 by some and left empty by others.
+            content = frame.select(shared).with_columns(pl.col(pl.Float64).fill_null(0)).hash_rows()
+            keys = frame.select("file", "ts", content=content)
+            keys = keys.with_columns(repeat=pl.int_range(pl.len()).over("file", "ts", "content"))
+            frame = frame.filter(keys.select(pl.struct("ts", "content", "repeat").is_first_distinct()).to_series())
+        frame = frame.drop("file")
+    return frame if frame["ts"].is_sorted() else frame.sort("ts", maintain_order=True)
+
+
+def _overlap(frame: pl.DataFrame) -> bool:
+    """Whether any symbol's stretch of time in one file touches its stretch in another."""
+    spans = frame.group_by("symbol", "file").agg(first=pl.min("ts"), last=pl.max("ts")).sort("first")
+    return spans.select((pl.col("first") <= pl.col("last").cum_max().shift().over("symbol")).any()).item()
+
+
+def check_totals(ticks: pl.DataFrame) -> None:
+    """Refuse a running total under the name of a per-tick amount, and the reverse."""
+    names = [
+        name for name in (*_TOTALS, *_CARRIED[1:]) if name in ticks.columns and ticks[name].null_count() < len(ticks)
+    ]
+    if not names:
+        return
+    sample = ticks.select("symbol", "ts", *names)
+    if len(sample) > 2000:  # the busiest symbol tells
+        sample = sample.filter(sample["symbol"] == sample["symbol"][sample[names[0]].arg_max() or 0]).head(50_000)
+    order = sample.sort("symbol", "ts", maintain_order=True)
+    same = order["symbol"].rle_id().to_numpy()
+    for name in names:
+        values = order[name].to_numpy()
+        known = values == values  # neither missing nor NaN
+        values, symbol = values[known], same[known]
+        change = (values[1:] - values[:-1])[symbol[1:] == symbol[:-1]]
+        rises, falls = int((change > 0).sum()), int((change < 0).sum())
+        if name in _TOTALS and rises >= 8 + 4 * falls and falls <= rises // 8:
+            fix = f"name it {_TOTALS[name]}" if _TOTALS[name] else "give each tick's own amount"
+            raise MeowError(f"its {name} keeps rising through the day, as a running total does; {fix}.")
+        if name not in _TOTALS and falls >= max(12, 0.75 * rises):
+            raise MeowError(f"its {name} falls as often as it rises, so it is no running total; name it {name[4:]}.")
+
+
+def canonical(frame: pl.DataFrame, timezone: str, midnight: int) -> pl.DataFrame:
+    """Ticks in time order, with `seq`, every level up to the deepest, and no gaps in the trade columns."""
+    frame = _sequenced(frame, midnight)
+    have = {column.name: column for column in frame.get_columns()}
+    depth = max(level for level in range(1, MAX_DEPTH + 1) if f"bid_px_{level}" in have or f"ask_px_{level}" in have)
+    for name in book_columns(depth):
+        if name not in have:
+            have[name] = pl.repeat(None, len(frame), dtype=pl.Float64, eager=True)
+    trades = [name for name in TRADE_FIELDS if name in have and have[name].null_count() < len(frame)]
+    for name in (name for name in trades if have[name].has_nulls()):
+        column = pl.col(name)
+        if name in _CARRIED:
+            # Before a symbol's first total comes that same total: 0 would make it look like one huge trade.
+            good = pl.when(column.is_finite() & (column >= 0)).then(column).forward_fill()
+            column = column.fill_null((good if name == "last" else good.backward_fill()).over("symbol"))
+        have[name] = frame.select(column.fill_null(0)).to_series()
+    for name in have.keys() & {"ts", "joined"}:
+        have[name] = have[name].cast(pl.Datetime("ns", timezone))
+    extras = [name for name in (LABEL, "joined") if name in have]
+    return pl.DataFrame({name: have[name] for name in ("symbol", "ts", "seq", *book_columns(depth), *trades, *extras)})
+
+
+def _sequenced(frame: pl.DataFrame, midnight: int) -> pl.DataFrame:
+    """Keep the file's own `seq` if it rises within each symbol; else count nanoseconds from midnight, ties moved up.
+
+    Made from the time, a tick's number is the same however the day was cut into files.
+    """
+    seq = pl.col("seq")
+    if "seq" in frame.columns and not frame["seq"].has_nulls():
+        rises = ((seq > seq.shift(fill_value=-1)).all()).alias("rises")
+        if frame.group_by("symbol").agg(rises)["rises"].all():
+            return frame
+        if "joined" not in frame.columns:
+            frame = frame.sort("ts", "seq", maintain_order=True)
+            if frame.group_by("symbol").agg(rises)["rises"].all():
+                return frame
+    place = pl.int_range(pl.len())
+    return frame.with_columns(seq=((pl.col("ts") - midnight - place).cum_max() + place).over("symbol"))

@@ -1,0 +1,103 @@
+"""What every reader is, and what readers share."""
+
+import datetime as dt
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from marketdata.errors import MeowError
+from marketdata.hours import Hours, Market
+from marketdata.reading.numbers import LINE, PADDING
+from marketdata.reading.sources import Source
+from marketdata.reading.tables import ParquetTable, Table
+from marketdata.writing import FORMULA
+
+
+@dataclass(frozen=True)
+class Later:
+    """Ticks known to lie between two times, so they need not be read until their day is."""
+
+    first: int
+    last: int
+    load: Callable[[], pl.DataFrame]
+    rows: int | None = None
+
+    @classmethod
+    def on(cls, day: dt.date, hours: Hours, load: Callable[[], pl.DataFrame]) -> "Later":
+        return cls(hours.at(day, 0), hours.at(day, 24 * 60) - 1, load)
+
+
+@dataclass
+class Reading:
+    """One reading of a set of files."""
+
+    timezone: str | None  # of times that name none, where the format does not say
+    named: dict[str, list[Source]]  # every file, by its name in lower case
+    _venues: dict[str, object] = field(default_factory=dict)
+
+    def claim(self, books: pl.DataFrame) -> None:
+        """Refuse two venues' books for one symbol, which would read as one book that jumps about."""
+        for symbol, venue in books.unique(maintain_order=True).iter_rows():
+            if (other := self._venues.setdefault(symbol, venue)) != venue:
+                raise MeowError(
+                    f"{symbol!r} has books from two venues, {other!r} and {venue!r}; give one venue's ticks."
+                )
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of file. `read` yields frames with the schema's column names and `ts` in epoch nanoseconds."""
+
+    name: str
+    read: Callable[[Table, Reading], Iterable[pl.DataFrame | Later]]
+    needs: tuple[str, ...] = ()  # the columns by which it is recognised
+    market: Market | None = None
+    timezone: str | None = None
+    encoding: str = "utf-8"
+    header: tuple[str, ...] = ()  # names for the columns of a file that has none
+    recipe: str = ""  # whatever besides the file and the code decides the result
+
+
+def timed(frame: pl.DataFrame, cells: pl.Series, table: Table) -> pl.DataFrame:
+    """The rows that have a `ts`. Blank rows go quietly, a few others with a notice; many are an error."""
+    if not frame["ts"].has_nulls():
+        return frame.drop(LINE)
+    text = pl.col(pl.String).fill_null("").str.strip_chars(PADDING)
+    rows = frame.with_columns(cell=cells.cast(pl.String)).filter(pl.col("ts").is_null())
+    filled = [pl.col("cell").str.strip_chars(PADDING) != "", pl.col(pl.Float64).is_not_null()]
+    bad = rows.filter(pl.any_horizontal(filled)).select(LINE, text)
+    if len(bad):
+        first = f"{bad['cell'][0][:60]!r} in row {bad[LINE][0]} is not a date and time"
+        if len(bad) > max(3, len(frame) // 100) or len(rows) == len(frame) > 1:
+            raise MeowError(
+                f"{first} (nor are {len(bad) - 1:,} more); write them like 2024-01-31T09:30:00.250+08:00, "
+                "or set time_format in a --mapping."
+            )
+        table.source.note(f"{first}; such rows ({len(bad):,}) were left out.")
+    return frame.filter(pl.col("ts").is_not_null()).drop(LINE)
+
+
+def symbols(column: pl.Series, table: Table, digits: int = 0) -> pl.Series:
+    """Symbols as text, without padding or the apostrophe that keeps one from being a formula."""
+    if column.dtype.is_float():
+        column = column.cast(pl.Int64, strict=False)
+    column = column.cast(pl.String).fill_null("")
+    if isinstance(table, ParquetTable) and not digits:
+        return column
+    names = column.unique()
+    clean = names.str.strip_chars(PADDING).str.replace(f"^'({FORMULA})", "$1")
+    clean = clean.zip_with(~clean.str.contains(r"^\d+$"), clean.str.zfill(digits))
+    return column if clean.equals(names) else column.replace_strict(names, clean)
+
+
+def levels(table: Table, name: Callable[[str, int], str | None], depth: int) -> Iterator[tuple[str, str]]:
+    """The schema's name and the file's for each book column that the file has."""
+    for level in range(1, depth + 1):
+        for side in ("bid", "ask"):
+            pair = {f"{side}_{kind}_{level}": name(f"{side}_{kind}", level) for kind in ("px", "sz")}
+            found = {ours: theirs for ours, theirs in pair.items() if theirs and theirs in table}
+            if len(found) == 1:
+                missing = next(theirs or ours for ours, theirs in pair.items() if ours not in found)
+                raise MeowError(f"it has the column {next(iter(found.values()))} but not {missing}.")
+            yield from found.items()

@@ -1,0 +1,181 @@
+"""A TOML mapping from a table's columns to the tick schema. The empty mapping is the schema itself."""
+
+import codecs
+import functools
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import msgspec
+import polars as pl
+
+from marketdata.errors import MeowError
+from marketdata.hours import MARKETS, zone
+from marketdata.reading.format import Format, Later, Reading, levels, symbols, timed
+from marketdata.reading.numbers import LINE, PADDING, divided
+from marketdata.reading.tables import ParquetTable, Table
+from marketdata.reading.times import EPOCH_UNITS, Times
+from marketdata.schema import LEVEL_FIELDS, MAX_DEPTH, TRADE_FIELDS
+
+LABEL = "fret12"  # the course's stored label: carried along, never a tick's value
+_SINGLE = ("seq", *TRADE_FIELDS, LABEL, "joined")
+_CLOCK_WIDTHS = {"%H%M%S%3f": 9, "%H%M%S": 6, "%H%M": 4}  # stored as numbers, these lose their leading zeros
+_Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e18)]
+
+
+class Mapping(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    """The keys of a mapping file; docs/data.md describes them."""
+
+    name: str = "mapped table"
+    market: str | None = None
+    timezone: str | None = None
+    encoding: str = "utf-8"
+    header: tuple[str, ...] = ()
+    decimal: Literal[".", ","] | None = None
+    time_format: str | None = None
+    file_name: str = ""
+    symbol_digits: Annotated[int, msgspec.Meta(ge=0, le=32)] | None = None
+    first_level: Literal[0, 1] = 1
+    price_scale: _Positive = 1
+    turnover_scale: _Positive = 1
+    lot_size: _Positive = 1
+    columns: dict[str, str | Annotated[list[str], msgspec.Meta(min_length=1)]] = {}
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            mapping = msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), cls)
+            mapping._check()
+        except (ValueError, LookupError, re.error, msgspec.ValidationError) as error:
+            raise MeowError(f"The mapping {path} is not valid: {str(error).rstrip('.')}.") from None
+        return mapping
+
+    def _check(self) -> None:
+        "".encode(self.encoding)
+        re.compile(self.file_name)
+        zone(self.timezone or "UTC")
+        if self.market and self.market not in MARKETS:
+            raise ValueError(f"market must be one of {', '.join(MARKETS)}")
+        if self.time_format and "%" not in self.time_format and self.time_format not in EPOCH_UNITS:
+            raise ValueError('time_format must be s, ms, us, ns or a pattern such as "%Y%m%d %H:%M:%S"')
+        for key, names in self.columns.items():
+            if key not in ("symbol", "ts", *LEVEL_FIELDS, *_SINGLE):
+                raise ValueError(
+                    f"columns has {key!r}, not one of symbol, ts, seq, {', '.join(LEVEL_FIELDS + TRADE_FIELDS)}"
+                )
+            if key in _SINGLE and not isinstance(names, str):
+                raise ValueError(f"columns.{key} must name one column")
+            if key in LEVEL_FIELDS:
+                self._level(key, 1)
+
+    def format(self) -> Format:
+        market = MARKETS[self.market] if self.market else None
+        named = [*self._names("symbol"), *self._names("ts"), *(str(self._level(key, 1)) for key in LEVEL_FIELDS)]
+        named += [self._names(key)[0] for key in _SINGLE if key in self.columns]
+        needs = tuple(name for name in named if name not in re.compile(self.file_name).groupindex)
+        timezone = market.hours.timezone if market else self.timezone
+        return Format(
+            self.name, self.read, needs, market, timezone, codecs.lookup(self.encoding).name, self.header, repr(self)
+        )
+
+    def read(self, table: Table, reading: Reading) -> Iterator[pl.DataFrame | Later]:
+        if (best := self._level("bid_px", 0)) and best in table:
+            raise MeowError(f"its levels start at {best}; set first_level = 0 in a --mapping.")
+        taken = {name for key in self.columns for name in self._names(key)}
+        single = {key: self._names(key)[0] for key in _SINGLE}
+        single = {
+            key: name for key, name in single.items() if name in table and (key in self.columns or key not in taken)
+        }
+        numbers = dict(levels(table, self._level, MAX_DEPTH)) | {
+            k: n for k, n in single.items() if k not in ("seq", "joined")
+        }
+        in_name = self._from_file_name(table)
+        texts = [*self._names("symbol"), *self._names("ts"), *(n for k, n in single.items() if k not in numbers)]
+        columns = [name for name in texts if name not in in_name], list(dict.fromkeys(numbers.values())), self.decimal
+        local = self.timezone or (MARKETS[self.market].hours.timezone if self.market else reading.timezone)
+        times = Times(local, self.time_format)
+
+        def convert(chunk: pl.DataFrame) -> pl.DataFrame:
+            chunk = chunk.with_columns(**{name: pl.lit(text) for name, text in in_name.items()}) if in_name else chunk
+            cells = self._time_cells(chunk)
+            out = {LINE: chunk[LINE], "symbol": self._symbols(chunk, table), "ts": times.parse(cells)}
+            out |= {key: self._scaled(key, chunk[name]) for key, name in numbers.items()}
+            if "seq" in single:
+                out["seq"] = chunk[single["seq"]].cast(pl.Int64, strict=False)
+            if "joined" in single:
+                out["joined"] = Times(local).parse(chunk[single["joined"]])
+            frame = timed(pl.DataFrame(out), cells, table)
+            if times.lack_seconds and frame.select("symbol", "ts").is_duplicated().any():
+                raise MeowError(
+                    f"times such as {cells[0]!r} have lost their seconds, as in a spreadsheet; export them in full."
+                )
+            return frame
+
+        dtype = (
+            table.dtype(name) if isinstance(table, ParquetTable) and (name := self._names("ts")[0]) in table else None
+        )
+        if not isinstance(table, ParquetTable) or not isinstance(dtype, pl.Datetime) or len(self._names("ts")) > 1:
+            yield from map(convert, table.chunks(*columns))
+            return
+
+        def load(start: int, rows: int) -> pl.DataFrame:
+            return convert(table.rows(start, rows, *columns))
+
+        for start, rows, stored in table.groups(name):
+            span = times.parse(pl.Series(stored, dtype=pl.Int64).cast(dtype)) if stored else pl.Series([None])
+            yield (
+                load(start, rows)
+                if span.has_nulls()
+                else Later(span[0], span[1], functools.partial(load, start, rows), rows)
+            )
+
+    def _names(self, key: str) -> list[str]:
+        names = self.columns.get(key, key)
+        return [names] if isinstance(names, str) else names
+
+    def _level(self, key: str, level: int) -> str | None:
+        """The file's name for a book column; level 1 is the best."""
+        names = self.columns.get(key, key + "_{level}")
+        if isinstance(names, str) and "{" in names:
+            number = level - 1 + self.first_level
+            return names.format(level=number) if number >= 0 else None
+        return self._names(key)[level - 1] if 1 <= level <= len(self._names(key)) else None
+
+    def _from_file_name(self, table: Table) -> dict[str, str]:
+        match = re.search(self.file_name, table.source.name.as_posix())
+        if not match:
+            raise MeowError(f"its name does not fit the mapping's file_name, {self.file_name}.")
+        return match.groupdict("")
+
+    def _symbols(self, chunk: pl.DataFrame, table: Table) -> pl.Series:
+        code, *rest = (chunk[name] for name in self._names("symbol"))
+        joined = symbols(code, table, self.symbol_digits or 0)
+        for part in rest:
+            joined = joined + "." + symbols(part, table).str.to_uppercase()
+        if self.symbol_digits is None and (code.dtype.is_numeric() or not isinstance(table, ParquetTable)):
+            table.codes.update(name for name in joined.unique() if name.isdecimal())
+        return joined
+
+    def _time_cells(self, chunk: pl.DataFrame) -> pl.Series:
+        parts = [chunk[name] for name in self._names("ts")]
+        if len(parts) == 1:
+            return parts[0]
+        parts = [p.dt.to_string() if p.dtype == pl.Time else p.cast(pl.String).str.strip_chars(PADDING) for p in parts]
+        if width := _CLOCK_WIDTHS.get((self.time_format or "").rpartition(" ")[2]):
+            parts[-1] = parts[-1].str.zfill(width)
+        return pl.select(pl.concat_str(parts, separator=" ", ignore_nulls=True)).to_series()
+
+    def _scaled(self, key: str, column: pl.Series) -> pl.Series:
+        if "_sz_" in key or key.endswith("volume"):
+            return column * self.lot_size if self.lot_size != 1 else column
+        scale = self.turnover_scale if key.endswith("turnover") else 1 if key == LABEL else self.price_scale
+        return divided(column, scale) if scale != 1 else column
+
+
+@functools.cache
+def built_in() -> list[Format]:
+    """The schema itself, and the formats that are only a mapping."""
+    files = sorted(Path(__file__).with_name("mappings").glob("*.toml"))
+    return [mapping.format() for mapping in (Mapping(name="Meow tick schema"), *map(Mapping.load, files))]

@@ -1,0 +1,77 @@
+"""Which format a file is in: by its name where that tells, else by its columns."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+
+from marketdata.errors import MeowError
+from marketdata.reading import course, databento, lobster, tardis
+from marketdata.reading.format import Format
+from marketdata.reading.mapping import built_in
+from marketdata.reading.sources import Source
+from marketdata.reading.tables import CsvTable, Header, ParquetTable, Table, headers
+
+_BY_SUFFIX = {".h5": course.FORMAT, ".hdf5": course.FORMAT, ".hdf": course.FORMAT, ".dbn": databento.DBN}
+_TEXT = (".csv", ".tsv", ".txt", ".dat", "")
+_UNPACK = "unpack it first; only zip archives are opened."
+_UNREADABLE = dict.fromkeys((".7z", ".rar", ".tar", ".tgz", ".xz", ".zip"), _UNPACK) | dict.fromkeys(
+    (".xls", ".xlsx", ".ods", ".feather", ".arrow", ".jsonl"), "save it as CSV or Parquet first."
+)
+
+
+class NotTicks(Exception):
+    """A file that holds no ticks; a folder may have such. The reason is empty where that is obvious."""
+
+
+def recognise(source: Source, mapped: Format | None, stack: contextlib.ExitStack) -> tuple[Format, Table]:
+    if source.suffix in _UNREADABLE:
+        raise NotTicks(_UNREADABLE[source.suffix])
+    if source.suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[source.suffix], Table(source, [])
+    if not mapped and lobster.NAME.fullmatch(source.name.name):
+        return lobster.FORMAT, Table(source, [])
+    formats = [mapped] if mapped else [*built_in(), databento.FORMAT, tardis.SNAPSHOTS, tardis.QUOTES, tardis.TRADES]
+    if source.suffix in (".parquet", ".pq"):
+        parquet = ParquetTable(source, stack)
+        candidates: Iterable[tuple[Format, Table]] = ((format, parquet) for format in formats)
+    elif source.suffix in _TEXT or source.named:
+        candidates = _text_tables(source, formats)
+    else:
+        raise NotTicks("")
+    closest, share = "", 0.0
+    for format, table in candidates:
+        missing = [name for name in format.needs if name not in table]
+        if not missing:
+            return format, table
+        if any(name.startswith("pred_") for name in table.names):
+            raise NotTicks("it holds forecasts, not ticks." if source.named else "")
+        if (found := 1 - len(missing) / len(format.needs)) > share:
+            closest, share = (
+                f"it has no column {', '.join(missing)}, which a file of this kind ({format.name}) needs.",
+                found,
+            )
+    if share >= 0.8 or (share >= 0.5 and source.named) or (mapped and source.named and closest):
+        raise MeowError(closest)
+    if not source.named and (source.suffix == "" or "readme" in source.name.name.lower()):
+        raise NotTicks("")
+    raise NotTicks(_why_unknown(source))
+
+
+def _text_tables(source: Source, formats: Sequence[Format]) -> Iterator[tuple[Format, Table]]:
+    """Each way to read the file: any of its first lines may be the header. A format is also taken in UTF-8."""
+    for encoding in dict.fromkeys([formats[0].encoding, "utf-8", *(format.encoding for format in formats)]):
+        fitting = [format for format in formats if encoding in (format.encoding, "utf-8")]
+        for header in headers(source, encoding):
+            if fitting[0].header:
+                header = Header(header.line - 1, header.separator, list(fitting[0].header))
+            table = CsvTable(source, header, encoding)
+            yield from ((format, table) for format in fitting)
+
+
+def _why_unknown(source: Source) -> str:
+    if source.suffix not in (".parquet", ".pq"):
+        first = next(headers(source, "utf-8"), None)
+        if first is None:
+            return "it is empty."
+        if "\ufffd" in first.names[0]:
+            return "it is not UTF-8 text; save it as UTF-8, or name its encoding in a --mapping."
+    return "its columns are those of no known format; name them symbol, ts, bid_px_1, bid_sz_1, ask_px_1, ask_sz_1, ..., or give a --mapping."
