@@ -1,0 +1,106 @@
+"""Several forecasters scored on the same rows, a day at a time."""
+
+import datetime as dt
+import importlib.util
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from features.steps import Steps
+from marketdata.errors import MeowError
+from model.checkpoint import Checkpoint
+from model.daypass import DayPass
+from training.dataset import Dataset, chunks
+from training.evaluation import course
+from training.evaluation.tally import Costs, Outcomes, Tally
+from training.labels import forward_returns
+from training.ridge import Ridge
+from training.split import Split, describe
+
+Forecaster = Callable[[Steps], np.ndarray]  # a whole day to (steps, symbols, horizons) returns
+
+log = logging.getLogger("meow")
+
+
+def in_chunks(run: Forecaster, steps: Steps) -> np.ndarray:
+    return np.concatenate([run(chunk) for _, chunk in chunks(steps)])
+
+
+class Contest:
+    """The tallies of named forecasters over the days scored so far, and what a reader should know about them."""
+
+    def __init__(self, data: Dataset, horizons: tuple[int, ...], costs: Costs, device: str) -> None:
+        self.data, self.horizons, self.costs, self.device = data, horizons, costs, device
+        self.days: list[dt.date] = []
+        self.tallies: dict[str, Tally] = defaultdict(Tally)
+        self.notes: list[str] = []
+        self.boosting: list[dict[str, Any]] = []  # the size of each LightGBM fit
+        self._course = course.HORIZON in horizons and data.clock.step == course.STEP
+
+    def network(self, checkpoint: Checkpoint) -> Forecaster:
+        """A checkpoint's forecasts, from factors of the depth and fields that it was trained on."""
+        data = self.data
+        if (checkpoint.feed.depth, checkpoint.feed.fields, checkpoint.feed.lot) != (
+            data.feed.depth,
+            data.feed.fields,
+            data.feed.lot,
+        ):
+            data = Dataset(data.files, data.clock, checkpoint.feed, data.folder)
+
+        def forecast(steps: Steps) -> np.ndarray:
+            # Another depth can reject other ticks, and so start the day at another step.
+            day = np.zeros((len(steps.schedule), len(steps.symbols), len(self.horizons)), np.float32)
+            for own in data.steps([steps.schedule.day]):
+                day[own.start :][: len(own)] = in_chunks(DayPass(checkpoint, self.device).run, own)
+            return day[steps.start :][: len(steps)]
+
+        return forecast
+
+    def baselines(self, checkpoint: Checkpoint, split: Split) -> dict[str, Forecaster]:
+        """Ridge and LightGBM, fitted to the checkpoint's factors and labels."""
+        log.info("Fitting the baselines on %s", describe(split.train))
+        scaler, ridge = checkpoint.scaler, Ridge(checkpoint.config.factors, len(self.horizons))
+        for steps in self.data.steps(split.train):
+            returns = forward_returns(steps, self.horizons)
+            for rows, chunk in chunks(steps):
+                factors = chunk.factors[chunk.present]
+                ridge.add(scaler.transform(factors), returns[rows][chunk.present] / scaler.label_scale(factors))
+
+        def linear(chunk: Steps) -> np.ndarray:
+            return ridge.predict(scaler.transform(chunk.factors)) * scaler.label_scale(chunk.factors)
+
+        fitted: dict[str, Forecaster] = {"ridge": lambda steps: in_chunks(linear, steps)}
+        if importlib.util.find_spec("lightgbm") is None:
+            self.notes.append('LightGBM is not installed, so Ridge is the only baseline: pip install ".[train]"')
+            return fitted
+        from training.evaluation.boosting import Boosting
+
+        boosting = Boosting(self.data, split, scaler, self.horizons)
+        self.boosting.append(boosting.describe())
+        return fitted | {"lightgbm": lambda steps: in_chunks(boosting.run, steps)}
+
+    def score(self, days: Iterable[dt.date], forecasters: Mapping[str, Forecaster]) -> None:
+        """Add those of the days that hold a label."""
+        for steps in self.data.steps(days):
+            day, outcomes = steps.schedule.day, Outcomes(steps, self.horizons, self.costs)
+            if np.isnan(outcomes.returns).all():
+                continue
+            log.info("Scoring %s", day)
+            frame = self.data.files.read(day) if self._course else None
+            self._course = frame is not None and course.LABEL in frame.columns  # it needs the label on every day
+            for name, forecaster in forecasters.items():
+                forecasts = forecaster(steps)
+                if not np.isfinite(forecasts).all():
+                    raise MeowError(f"Forecasts of {name!r} are NaN or infinite on {day}.")
+                self.tallies[name].add(outcomes, forecasts)
+                if self._course and frame is not None:
+                    twelve = forecasts[..., self.horizons.index(course.HORIZON)]
+                    self.tallies[name].record("course", course.course_sums(frame, steps, twelve))
+            self.days.append(day)
+
+    @property
+    def has_course_labels(self) -> bool:
+        return self._course

@@ -1,0 +1,58 @@
+"""Walk-forward and purged cross-validation: a checkpoint's recipe, trained afresh for each fold of days."""
+
+import datetime as dt
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from marketdata.errors import MeowError
+from model.checkpoint import Checkpoint
+from training.evaluation.contest import Contest
+from training.evaluation.statistics import pearson
+from training.evaluation.summary import Json, plain, summarise
+from training.folds import purged_folds, walk_forward
+from training.run import train
+from training.settings import Settings
+from training.split import Split, describe
+
+log = logging.getLogger("meow")
+
+
+def plan(days: Sequence[dt.date], folds: int, forward: bool, embargo: int) -> list[Split]:
+    """Each fold's days. No label crosses a night, so a day is one span; a fold's last training days validate."""
+    spans = np.arange(len(days))
+    too_few = MeowError(
+        f"Too few days: {len(days)} do not make {folds} folds that each have a day to train, to validate and to test."
+    )
+    if len(days) < folds + forward:
+        raise too_few
+    cuts = walk_forward(spans, spans, folds) if forward else purged_folds(spans, spans, folds, embargo)
+    if any(len(cut.train) < 2 for cut in cuts):
+        raise too_few
+    fitted = [Split.by_time([days[i] for i in cut.train], test_days=0) for cut in cuts]
+    return [Split(s.train, s.val, [days[i] for i in cut.test]) for s, cut in zip(fitted, cuts, strict=True)]
+
+
+def retrain(contest: Contest, checkpoint: Checkpoint, baselines: bool, folds: int, forward: bool, embargo: int) -> Json:
+    """Score each fold's test days with a model that takes only its settings from the checkpoint."""
+    settings = Settings.parse(checkpoint.training["settings"])
+    days = [steps.schedule.day for steps in contest.data.steps(contest.data.files.days)]
+    networks, results = [], []
+    for number, split in enumerate(plan(days, folds, forward, embargo), 1):
+        log.info("Fold %d of %d: testing on %s", number, folds, describe(split.test))
+        networks.append(network := train(contest.data, split, settings))
+        first = len(contest.days)
+        rivals = contest.baselines(network, split) if baselines else {}
+        contest.score(split.test, {"model": contest.network(network), **rivals})
+        if len(contest.days) == first:
+            raise MeowError(f"The test days of fold {number} hold no label ({describe(split.test)}).")
+        scores = {name: pearson(tally["pooled"][:, first:].sum(1)).mean() for name, tally in contest.tallies.items()}
+        results.append(split.to_dict() | {"pearson": {name: plain(score) for name, score in scores.items()}})
+    method = "Walk-forward" if forward else f"Purged cross-validation with a {embargo}-day embargo"
+    contest.notes.insert(
+        0,
+        f"{method}: each of {folds} folds trained a new model with this one's settings, and no day was scored by a "
+        "model that trained or validated on it.",
+    )
+    return summarise(contest, checkpoint, networks) | {"folds": results}

@@ -1,0 +1,120 @@
+"""A contest's figures as plain data: the JSON document, from which the tables and plots are drawn.
+
+A figure is `{"value", "error"}`, the error being half of a 95% interval over days. What is undefined is null.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from features.definitions import FACTORS
+from marketdata.hours import format_duration
+from model.checkpoint import Checkpoint
+from training.evaluation import statistics as stats
+from training.evaluation.contest import Contest
+from training.evaluation.statistics import Estimate, Score, divide, estimate, with_mean
+from training.evaluation.tally import PERIOD, Tally
+
+Json = dict[str, Any]
+
+SCORES: dict[str, tuple[str, Score]] = {  # each score's sums and formula
+    "pearson": ("pooled", stats.pearson),
+    "r2": ("pooled", stats.r2),
+    "mse": ("pooled", stats.mse),
+    "slope": ("pooled", stats.slope),
+    "ic": ("ic", stats.mean),
+    "rank_ic": ("rank_ic", stats.mean),
+    "icir": ("ic", stats.information_ratio),
+    "rank_icir": ("rank_ic", stats.information_ratio),
+    "delayed_pearson": ("delayed", stats.pearson),
+    "decile_spread": ("quantiles", lambda s: divide(s[2, :, -1], s[0, :, -1]) - divide(s[2, :, 0], s[0, :, 0])),
+    "top_decile_long": ("quantiles", lambda s: divide(s[3, :, -1], s[0, :, -1])),
+    "bottom_decile_short": ("quantiles", lambda s: divide(s[4, :, 0], s[0, :, 0])),
+    "share_above_costs": ("above_costs", stats.mean),
+    "trade_return": ("trades", stats.mean),
+    "delayed_trade_return": ("delayed_trades", stats.mean),
+}
+
+
+def plain(values: np.ndarray) -> Any:
+    """A number or nested lists, with None for NaN."""
+    return np.where(np.isfinite(values), np.asarray(values).astype(object), None).tolist()  # type: ignore[call-overload]
+
+
+def figure(found: Estimate, index: Any = ()) -> Json:
+    return {"value": plain(found.value[index]), "error": plain(found.error[index])}
+
+
+def summarise(contest: Contest, checkpoint: Checkpoint, networks: Sequence[Checkpoint]) -> Json:
+    """Everything measured. `networks` made the forecasts of "model": the checkpoint itself, or one for each fold."""
+    keys, model = [*map(str, contest.horizons), "mean"], contest.tallies["model"]
+
+    def by_horizon(score: Score, daily: np.ndarray) -> Json:
+        found = estimate(score, daily)
+        return {key: figure(found, (..., i)) for i, key in enumerate(keys[: found.value.shape[-1]])}
+
+    def scores(tally: Tally) -> Json:
+        return {
+            name: by_horizon(lambda s, formula=formula: with_mean(formula(s)), tally[sums])  # type: ignore[misc]
+            for name, (sums, formula) in SCORES.items()
+        }
+
+    def keyed(values: np.ndarray) -> Json:
+        return dict(zip(keys, plain(np.moveaxis(values, -1, 0)), strict=False))
+
+    def group(sums: np.ndarray) -> Json:
+        fit = {"pearson": keyed(with_mean(stats.pearson(sums))), "r2": keyed(with_mean(stats.r2(sums)))}
+        return {"rows": keyed(sums[0].astype(np.int64)), **fit}
+
+    daily = {name: with_mean(stats.pearson(tally["pooled"])) for name, tally in contest.tallies.items()}
+    gaps = {name: daily["model"] - theirs for name, theirs in daily.items() if name != "model"}
+    gates = [member.gate.detach().sigmoid().cpu().numpy() for network in networks for member in network.members]
+    known = set(checkpoint.symbols)
+    result = {
+        "model": {
+            "id": checkpoint.id,
+            "clock": str(checkpoint.clock),
+            "step": format_duration(checkpoint.clock.step),
+            "parameters": sum(p.numel() for member in checkpoint.members for p in member.parameters()),
+        },
+        "horizons": list(contest.horizons),
+        **dataclasses.asdict(contest.costs),
+        "days": [day.isoformat() for day in contest.days],
+        "notes": list(dict.fromkeys(contest.notes)),
+        "rows": keyed(model["pooled"][0].sum(0).astype(np.int64)),
+        "scores": {name: scores(tally) for name, tally in contest.tallies.items()},
+        "daily_pearson": {name: keyed(values) for name, values in daily.items()},
+        "paired": {
+            name: {"difference": by_horizon(stats.mean, stats.series(gap)), "days_ahead": keyed((gap > 0).sum(0))}
+            for name, gap in gaps.items()
+        },
+        "deciles": {
+            name: by_horizon(stats.mean, model["quantiles"][[0, term]])
+            for term, name in enumerate(("forecast", "mid", "long", "short"), 1)
+        },
+        "by_symbol": [
+            {"symbol": symbol, "known": symbol in known, **group(sums)}
+            for symbol, sums in sorted(model.by_symbol.items())
+        ],
+        "by_time": {
+            name: [
+                {"from": "{:02}:{:02}".format(*divmod(slot * PERIOD, 60)), **group(sums)}
+                for slot, sums in sorted(tally.by_slot.items())
+            ]
+            for name, tally in contest.tallies.items()
+        },
+        "gate": [
+            {"factor": factor.name, "family": factor.family, "weight": weight}
+            for factor, weight in zip(FACTORS, np.mean(gates, 0).tolist(), strict=True)
+        ],
+        "lightgbm": contest.boosting,
+    }
+    if contest.has_course_labels:
+        result["course"] = {
+            name: {key: figure(estimate(SCORES[key][1], tally["course"])) for key in ("pearson", "r2", "mse")}
+            | {"rows": int(tally["course"][0].sum())}
+            for name, tally in contest.tallies.items()
+        }
+    return result
