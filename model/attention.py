@@ -34,7 +34,6 @@ from model.vectors import (
 PAGE = 32
 SCALE_BYTES = 4 * PAGE
 HALF = HEAD // 2
-LINES = 4
 
 
 def page_length(dtype: Any) -> int:
@@ -97,19 +96,22 @@ def _weighted_rows(rows: Any, weights: Any) -> Any:
 
 
 @inlined
-def _fetch(ahead: Any) -> None:
-    place = ahead[0]
-    if place < ahead[1]:
-        for line in range(LINES):
-            prefetch(place + line * LINE)
-        ahead[0] = place + LINES * LINE
+def _fetch_third(place: int, cache: Any) -> int:
+    """Prefetch a third of a page, and return the address after it."""
+    if not place:
+        return 0
+    lines = (SCALE_BYTES + 2 * PAGE * HEAD * item_size(cache)) // (3 * LINE) + 1
+    for line in range(lines):
+        prefetch(place + line * LINE)
+    return place + lines * LINE
 
 
 @inner
-def attend(query: Any, cache: Any, entries: int, scores: Any, packed: Any, ahead: Any) -> None:
+def attend(query: Any, cache: Any, entries: int, scores: Any, packed: Any, upcoming: int) -> None:
     """Replace a float query with its attention over the cache's first entries, of which one at least is filled.
 
-    `scores` (float32) and `packed` (the products' type) have room for the entries, rounded up to a page.
+    `scores` (float32) and `packed` (the products' type) have room for the entries, rounded up to a page. Each of
+    the three passes fetches a third of the cache at `upcoming`, unless that is 0.
     """
     pages = (entries + PAGE - 1) // PAGE
     values = load(query, HEAD)
@@ -118,7 +120,7 @@ def attend(query: Any, cache: Any, entries: int, scores: Any, packed: Any, ahead
     unit *= np.float32(LOG2E / HEAD**0.5)
     top = full(-np.inf, PAGE)
     for page in range(pages):
-        _fetch(ahead)
+        upcoming = _fetch_third(upcoming, cache)
         scales, keys, _ = _parts(cache, page)
         scale = bfloat16(load(scales, PAGE), 0)
         logits = where_positive(_weighted_rows(keys, packed) * (scale * unit), scale, -np.inf)
@@ -127,7 +129,7 @@ def attend(query: Any, cache: Any, entries: int, scores: Any, packed: Any, ahead
 
     highest, mass, top = largest(top), full(0.0, PAGE), full(TINY, PAGE)
     for page in range(pages):
-        _fetch(ahead)
+        upcoming = _fetch_third(upcoming, cache)
         weights = exp2(load(scores + page * PAGE, PAGE) - highest)
         mass = mass + weights
         weights = weights * bfloat16(load(_parts(cache, page)[0], PAGE), 16)
@@ -139,6 +141,6 @@ def attend(query: Any, cache: Any, entries: int, scores: Any, packed: Any, ahead
     for page in range(pages):
         store(packed + page * PAGE, load(scores + page * PAGE, PAGE) * inverse)
     for page in range(pages):
-        _fetch(ahead)
+        upcoming = _fetch_third(upcoming, cache)
         mixed = mixed + _weighted_rows(_parts(cache, page)[2], packed + page * PAGE)
     store(query, mixed * (unit / total(mass)))

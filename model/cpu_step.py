@@ -176,18 +176,18 @@ def _embed(state: State, thread: int, first: int, stocks: int, rows: int) -> Non
 
 @inner
 def _attend_over_stocks(state: State, thread: int, first: int, stocks: int) -> None:
-    scores, packed, ahead = _row(state.scores, thread), _row(state.packed, thread), _row(state.ahead, thread)
+    scores, packed = _row(state.scores, thread), _row(state.packed, thread)
     for head in range(len(state.cross)):
         for stock in range(first, first + stocks):
             if state.present[stock]:
                 query = _row(state.queries, stock) + head * HEAD
-                attend(query, _row(state.cross, head), state.control[STOCKS], scores, packed, ahead)
+                attend(query, _row(state.cross, head), state.control[STOCKS], scores, packed, np.int64(0))
 
 
 @inner
 def _attend_over_time(state: State, thread: int, block: int, first: int, stocks: int) -> None:
     """Cache the keys and values in the thread's scratch, and replace the queries there with their attention."""
-    scores, packed, ahead = _row(state.scores, thread), _row(state.packed, thread), _row(state.ahead, thread)
+    scores, packed = _row(state.scores, thread), _row(state.packed, thread)
     age, window, width = state.control[AGE], state.cache.shape[3] * PAGE, state.h.shape[1]
     entry, angles = age % window, pointer(state.angles)
     for r in range(stocks):
@@ -201,6 +201,7 @@ def _attend_over_time(state: State, thread: int, block: int, first: int, stocks:
                 rotate(query, angles)
                 rotate(query + width, angles)
                 write(cache, entry, query + width, query + 2 * width, _row(state.spare, thread))
-                attend(query, cache, min(age + 1, window), scores, packed, ahead)
+                upcoming = address(_head_cache(state, block, first + r, head + 1))
+                attend(query, cache, min(age + 1, window), scores, packed, upcoming)
             else:
                 erase(cache, entry)

@@ -29,7 +29,7 @@ ROWS = 6  # rows by PANEL sums stay in registers
 PANEL = 64 if AVX512 else 16
 ROW_LENGTH, COLUMN_LENGTH = 32_000.0, 65_000.0  # their product leaves room for rounding below 2**31
 LINE = 64  # bytes in a cache line
-PACE = 80
+PACE = 2 * PANEL  # bytes prefetched for each word of a product: about what memory delivers in that time
 LOG2E = 1.4426950408889634
 TINY = 1e-30
 
@@ -110,8 +110,8 @@ def multiply(
             pace = PACE if place < ahead[1] else 0
             s0 = s1 = s2 = s3 = s4 = s5 = no_sums(packed, PANEL)
             for k in range(0, inputs, word):
-                prefetch(place)
-                prefetch(place + LINE)
+                for line in range(0, PACE, LINE):
+                    prefetch(place + line)
                 place += pace
                 weights = load_words(panel + k * PANEL, PANEL)
                 s0 = multiply_add(s0, weights, row + k)

@@ -135,9 +135,9 @@ def item_size(builder: Any, start: Any) -> Any:
 
 @operation(lambda place: types.void)
 def prefetch(builder: Any, place: Any) -> None:
-    """Ask for the line at an address, into the second-level cache. Any address is safe."""
+    """Ask for the line at an address. Any address is safe."""
     line = builder.inttoptr(place, ir.IntType(8).as_pointer())
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(2), I32(1))
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(3), I32(1))
 
 
 # Memory.
