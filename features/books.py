@@ -34,6 +34,7 @@ _FLOWS = {
     "sold": "volume that sellers took",
     "ofi": "order-flow imbalance at level 1, summed tick by tick",
     "ofi_deep": "the same over levels 2 to 5",
+    "ofi_last": "the same at level 1, of the step's last tick alone",
     "ticks": "ticks that joined the step",
 }
 # What factors are made from: one symbol at one step's end. A missing price or size is 0.
@@ -48,6 +49,8 @@ BAR_FIELDS = {
     "ask_5": "the worst ask within five levels",
     "bid_size": "size at the best bid",
     "ask_size": "size at the best ask",
+    "bid_size_2": "size at the second bid",
+    "ask_size_2": "size at the second ask",
     "bid_size_5": "bid size over five levels",
     "ask_size_5": "ask size over five levels",
     "bid_size_deep": "bid size over the deeper half of the levels",
@@ -145,7 +148,7 @@ def _amount(tally: Any, which: int, fields: int, values: np.ndarray, i: int, own
 def _begin(quote: Any, step: int) -> None:
     quote.step = step
     quote.volume = quote.turnover = quote.worth = quote.bought = quote.sold = 0.0
-    quote.ofi = quote.ofi_deep = quote.ticks = 0.0
+    quote.ofi = quote.ofi_deep = quote.ofi_last = quote.ticks = 0.0
 
 
 @kernel(forceinline=True)
@@ -209,7 +212,7 @@ def _replace_book(quote: Any, tally: Any, values: np.ndarray, i: int) -> None:
             flow = bid_sz * (bid_px >= book[j + BID_PX]) - book[j + BID_SZ] * (bid_px <= book[j + BID_PX])
             flow -= ask_sz * (new <= old) - book[j + ASK_SZ] * (new >= old)
             if level == 0:
-                quote.ofi += flow
+                quote.ofi, quote.ofi_last = quote.ofi + flow, flow
             else:
                 quote.ofi_deep += flow
         book[j + BID_PX], book[j + BID_SZ], book[j + ASK_PX], book[j + ASK_SZ] = bid_px, bid_sz, ask_px, ask_sz
@@ -228,29 +231,33 @@ def _replace_book(quote: Any, tally: Any, values: np.ndarray, i: int) -> None:
 @kernel(forceinline=True)
 def _summarise(quote: Any, depth: int, step: int, bar: Any) -> None:
     bar.mid, bar.last, bar.bid, bar.ask = quote.mid, quote.last or quote.mid, quote.bid, quote.ask
-    bar.bid_2, bar.bid_5, bar.bid_size, bar.bid_size_5, bar.bid_size_deep, bids = _side(quote.book, BID_PX, depth)
-    bar.ask_2, bar.ask_5, bar.ask_size, bar.ask_size_5, bar.ask_size_deep, asks = _side(quote.book, ASK_PX, depth)
+    (bar.bid_2, bar.bid_5), sizes, bids = _side(quote.book, BID_PX, depth)
+    bar.bid_size, bar.bid_size_2, bar.bid_size_5, bar.bid_size_deep = sizes
+    (bar.ask_2, bar.ask_5), sizes, asks = _side(quote.book, ASK_PX, depth)
+    bar.ask_size, bar.ask_size_2, bar.ask_size_5, bar.ask_size_deep = sizes
     bar.level_size = (bids[0] + asks[0]) / max(bids[1] + asks[1], 1)
     bar.money = bids[2] + asks[2]
     moved = 1.0 if quote.step == step else 0.0
     bar.volume, bar.turnover, bar.worth = quote.volume * moved, quote.turnover * moved, quote.worth * moved
     bar.bought, bar.sold, bar.ticks = quote.bought * moved, quote.sold * moved, quote.ticks * moved
-    bar.ofi, bar.ofi_deep, bar.ticked = quote.ofi * moved, quote.ofi_deep * moved, quote.step
+    bar.ofi, bar.ofi_deep, bar.ofi_last = quote.ofi * moved, quote.ofi_deep * moved, quote.ofi_last * moved
+    bar.ticked = quote.step
 
 
 @kernel(forceinline=True)
-def _side(book: np.ndarray, at: int, depth: int) -> tuple[float, float, float, float, float, tuple[float, int, float]]:
-    """One side's second and fifth price; its best, near and deep size; and its whole (size, levels, money)."""
-    second = fifth = best = near = deep = total = money = 0.0
+def _side(book: np.ndarray, at: int, depth: int) -> tuple[tuple[float, ...], tuple[float, ...], tuple[float, ...]]:
+    """One side's second and fifth price; its best, second, near and deep size; and its whole (size, levels, money)."""
+    second = fifth = best = behind = near = deep = total = money = 0.0
     levels = 0
     for level in range(depth):
         price, size = book[4 * level + at], book[4 * level + at + 1]
         if size > 0:
             levels += 1
-            best, second = best or size, price if levels == 2 else second
+            best = best or size
+            second, behind = (price, size) if levels == 2 else (second, behind)
             total, money = total + size, money + price * size
             if level < NEAR_LEVELS:
                 fifth, near = price, total
             if level >= depth // 2:
                 deep += size
-    return second, fifth, best, near, deep, (total, levels, money)
+    return (second, fifth), (best, behind, near, deep), (total, levels, money)

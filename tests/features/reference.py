@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.stats import rankdata
 
-FLOWS = ("volume", "turnover", "worth", "bought", "sold", "ofi", "ofi_deep", "ticks")
+FLOWS = ("volume", "turnover", "worth", "bought", "sold", "ofi", "ofi_deep", "ofi_last", "ticks")
 
 
 def side(tick, name, depth):
@@ -38,6 +38,7 @@ def symbol_bars(ticks, ends, depth):
             for k in range(min(depth, 5) if mid else 0):
                 flow = queue_growth(new_bids[k], bids[k], max) - queue_growth(new_asks[k], asks[k], min)
                 bar["ofi_deep" if k else "ofi"] += flow
+                bar["ofi_last"] = bar["ofi_last"] if k else flow
             bids, asks = new_bids, new_asks
             quotes = [price for price in (best(bids)[0], best(asks)[0]) if price]
             mid = sum(quotes) / len(quotes) if quotes else mid
@@ -63,7 +64,7 @@ def symbol_bars(ticks, ends, depth):
         for name, levels in ("bid", bids), ("ask", asks):
             there, near = [x for x in levels if x], [x for x in levels[:5] if x]
             bar[name], bar[f"{name}_size"] = best(levels)
-            bar[f"{name}_2"] = there[1][0] if len(there) > 1 else 0
+            bar[f"{name}_2"], bar[f"{name}_size_2"] = best(there[1:])
             bar[f"{name}_5"] = near[-1][0] if near else 0
             bar[f"{name}_size_5"] = sum(size for _, size in near)
             bar[f"{name}_size_deep"] = sum(x[1] for x in levels[depth // 2 :] if x)
@@ -161,11 +162,24 @@ def own_factors(b, minute):
     f["time_sin"], f["time_cos"] = np.sin(2 * np.pi * minute / 1440), np.cos(2 * np.pi * minute / 1440)
     for name in "ret_1", "spread", "imb_1", "trade_imb":
         f[f"{name}_squared"], f[f"{name}_zscore"] = f[name] ** 2, zscore(f[name], 20)
+    f["spread_zscore"] = zscore(spread * mid / mid[0], 20)
     for x in "ret_1", "spread", "vol_20", "imb_1":
         f |= {f"{x}_x_{y}": f[x] * f[y] for y in ("imb_1", "trade_imb", "spread", "vol_20", "depth_ratio")}
+    level, sizes = b["level_size"], np.array([b["bid_size"], b["ask_size"]])
+    pace = ema(b["volume"], 30) + level / 100
+    f["imb_2"] = imbalance(b["bid_size_2"], b["ask_size_2"])
+    f["queue_ratio"] = np.log(np.divide(*(sizes + level / 1000 + 1e-200)))
+    f["depth_surprise"] = f["depth_ratio"] - ema(f["depth_ratio"], 30)
+    f["micro_trend"] = ema(np.clip(r + f["micro_gap"] - lag(f["micro_gap"], 1), -0.2, 0.2), 3)
+    unfilled = (1 - div(sizes, level)).clip(min=0)
+    f["sweep_gap"] = change(b["bid_2"], b["bid"]) * unfilled[0] + change(b["ask_2"], b["ask"]) * unfilled[1]
+    f["ofi_last"] = np.tanh(div(b["ofi_last"], level))
+    f["queue_life"] = np.log(0.02 + div(sizes.min(0), pace))
+    f["book_turnover"] = np.log(0.01 + div(b["volume"], level))
+    f["book_pace"] = np.log(np.where(level > 0, div(pace, level), 1))
     f["imb_1_cubed"], f["ret_tanh"] = imb**3, np.tanh(f["ret_over_vol"])
     f["spread_sigmoid"], f["log_abs_ret"] = 1 / (1 + np.exp(-f["spread_zscore"])), np.log1p(abs(r) * 1e4)
-    f["ret_1_time_rank"], f["vol_20_time_rank"] = time_rank(r, 30), time_rank(vol, 30)
+    f["ret_1_time_rank"], f["vol_20_time_rank"] = time_rank(r, 30) - 0.5, time_rank(vol, 30) - 0.5
     f["ret_up"], f["ret_down"] = r.clip(min=0), r.clip(max=0)
     f["vol_20_std"], f["spread_std"] = std(vol, 20), std(spread, 20)
     f["imb_1_change"], f["spread_change"] = imb - lag(imb, 1), spread - lag(spread, 1)
@@ -188,5 +202,10 @@ def factors(frame, ends, minute, depth):
     for name in "ret_1", "ret_10", "ret_12", "imb_1", "trade_imb", "vol_20", "ofi_1":
         x = f[name]
         f["ofi_cx" if name == "ofi_1" else f"{name}_cx"] = x - np.nanmean(x, 1, keepdims=True)
-        f[f"{name}_rank"] = (rankdata(x, axis=1, nan_policy="omit") - 0.5) / (~np.isnan(x)).sum(1, keepdims=True)
+    there = ~np.isnan(f["imb_1"])
+    f["imb_1_rank"] = (rankdata(f["imb_1"], axis=1, nan_policy="omit") - 0.5) / there.sum(1, keepdims=True) - 0.5
+    for name, x in ("market_ret", f["ret_1"].clip(-0.2, 0.2)), ("market_trade_imb", f["trade_imb"]):
+        f[name] = np.full_like(x, np.nan)
+        for column, rows in enumerate(there.T):
+            f[name][rows, column] = ema(np.nanmean(x, 1)[rows], 2)
     return f
