@@ -27,7 +27,6 @@ class Entry:
     ticks: Ticks
     step: np.ndarray  # (ticks,) int64: the step that each joins, or NO_STEP
     closed: int  # the last closed step afterwards
-    arrival: int = 0  # the wall clock at admission
 
 
 class Gate:
@@ -40,10 +39,8 @@ class Gate:
         self.closed = NO_STEP
         self.newest = NO_STEP  # the step that holds the own time of the newest tick in hours
 
-    def admit(
-        self, ticks: Ticks, outcome: np.ndarray, request: np.ndarray, close: np.ndarray, grace: int
-    ) -> tuple[Entry, np.ndarray]:
-        """Judge requests, one after another. Also returns the last closed step after each.
+    def admit(self, ticks: Ticks, outcome: np.ndarray, request: np.ndarray, close: np.ndarray, grace: int) -> Entry:
+        """Judge requests, one after another.
 
         outcome: (ticks,) uint8, ACCEPTED or REJECTED on the way in and filled in here
         request: (ticks,) int64, rising: the request that each tick came in
@@ -63,7 +60,7 @@ class Gate:
         kept = order[outcome[order] < STALE]
         if len(kept) < len(ticks) or (kept != np.arange(len(kept))).any():
             ticks, step = _compact(ticks.take(kept)), step[kept]
-        return Entry(self.schedule.day, ticks, step, int(closed[-1])), closed
+        return Entry(self.schedule.day, ticks, step, closed)
 
     def note(self, entry: Entry) -> np.ndarray:
         """Take the entry in. Returns each tick's slot."""
@@ -153,9 +150,9 @@ def _place(
     closed: int,
     newest: int,
     outcome: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each tick's step, and the last closed step after each request."""
-    step, closed_after = np.full(len(ts), NO_STEP), np.empty(len(close), np.int64)
+) -> tuple[np.ndarray, int]:
+    """Each tick's step, and the last closed step afterwards."""
+    step = np.full(len(ts), NO_STEP)
     at, own = 0, max(closed, 0)
     for r in range(len(close)):
         first, reached = at, NO_TIME
@@ -181,8 +178,7 @@ def _place(
             limit = min(newest, _first_end_from(ends, last, own)) if last >= opens[0] else NO_STEP
         if close[r]:
             closed = max(closed, limit)
-        closed_after[r] = closed
-    return step, closed_after
+    return step, closed
 
 
 @kernel()

@@ -43,7 +43,7 @@ def day_steps(frame: pl.DataFrame, clock: Clock, feed: Feed) -> Iterator[Steps]:
             entry = Entry(pipeline.schedule.day, ticks.take(faults == 0), step, closed)
         else:
             outcome = np.where(faults, REJECTED, 0).astype(np.uint8)
-            entry, _ = pipeline.gate.admit(ticks, outcome, np.zeros(len(ticks), np.int64), np.zeros(1, bool), 0)
+            entry = pipeline.gate.admit(ticks, outcome, np.zeros(len(ticks), np.int64), np.zeros(1, bool), 0)
         yield from pipeline.apply(entry)
     last = int(pipeline.schedule.ends.searchsorted(pipeline.gate.latest.max())) - 1
     yield from pipeline.apply(pipeline.closing(max(pipeline.gate.newest, last)))

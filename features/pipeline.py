@@ -1,9 +1,9 @@
 """One trading day from admitted ticks to closed steps. The service and the file commands both run this."""
 
-import copy
 import datetime as dt
 from collections.abc import Iterator
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -19,9 +19,26 @@ from marketdata.schema import Ticks
 CHUNK_CELLS = 16_384  # steps times symbols handed on at once
 
 
+@dataclass
+class Saved:
+    """A pipeline's whole state, as plain values and arrays: the gate's, the books' and the machine's."""
+
+    day: dt.date
+    symbols: list[str]
+    closed: int
+    newest: int
+    latest: np.ndarray
+    ties: np.ndarray
+    quotes: np.ndarray
+    tallies: np.ndarray
+    cursor: int
+    memory: np.ndarray
+    started: np.ndarray
+
+
 class Pipeline:
     def __init__(self, clock: Clock, feed: Feed, day: dt.date) -> None:
-        self.feed = feed
+        self.clock, self.feed = clock, feed
         self.schedule = clock.schedule(day)
         self.gate = Gate(self.schedule)
         self.machine = Machine(PROGRAM)
@@ -53,38 +70,28 @@ class Pipeline:
         """The steps that are open, as they would be if they closed now."""
         if not len(self.quotes) or (newest := int(self.quotes["step"].max())) <= self.gate.closed:
             return None
-        twin = copy.copy(self)
-        twin.gate, twin.machine = copy.copy(self.gate), copy.copy(self.machine)
-        twin.machine.memory, twin.machine.started = self.machine.memory.copy(), self.machine.started.copy()
+        twin = self.restore(self.clock, self.feed, self.save())
         return [None, *twin.apply(twin.closing(newest))][-1]
 
-    def state(self) -> dict[str, Any]:
-        """Everything that `restore` needs, as plain values and arrays. The arrays are the live ones, not copies."""
+    def save(self) -> Saved:
+        """The arrays are the live ones, not copies."""
         gate, machine = self.gate, self.machine
-        return {
-            "day": self.schedule.day.isoformat(),
-            "symbols": gate.symbols,
-            "closed": gate.closed,
-            "newest": gate.newest,
-            "cursor": machine.cursor,
-            "latest": gate.latest,
-            "ties": gate.ties,
-            "quotes": self.quotes.view(np.uint8),
-            "tallies": self.tallies.view(np.uint8),
-            "memory": machine.memory,
-            "started": machine.started,
-        }
+        return Saved(
+            self.schedule.day,
+            *(gate.symbols, gate.closed, gate.newest, gate.latest, gate.ties),
+            *(self.quotes.view(np.uint8), self.tallies.view(np.uint8)),
+            *(machine.cursor, machine.memory, machine.started),
+        )
 
     @classmethod
-    def restore(cls, clock: Clock, feed: Feed, state: dict[str, Any]) -> Self:
-        self = cls(clock, feed, dt.date.fromisoformat(state["day"]))
+    def restore(cls, clock: Clock, feed: Feed, saved: Saved) -> Self:
+        self = cls(clock, feed, saved.day)
         gate, machine = self.gate, self.machine
-        gate.register(state["symbols"])
+        gate.register(saved.symbols)
         self._make_room()
-        gate.closed, gate.newest, machine.cursor = state["closed"], state["newest"], state["cursor"]
-        gate.latest, gate.ties = state["latest"].copy(), state["ties"].copy()
-        self.quotes, self.tallies = state["quotes"].copy().view(books.QUOTE), state["tallies"].copy().view(books.TALLY)
-        machine.memory, machine.started = state["memory"].copy(), state["started"].copy()
+        gate.closed, gate.newest, gate.latest, gate.ties = saved.closed, saved.newest, saved.latest.copy(), saved.ties
+        self.quotes, self.tallies = saved.quotes.copy().view(books.QUOTE), saved.tallies.copy().view(books.TALLY)
+        machine.cursor, machine.memory, machine.started = saved.cursor, saved.memory.copy(), saved.started.copy()
         return self
 
     def _make_room(self) -> None:

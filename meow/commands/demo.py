@@ -1,0 +1,5 @@
+"""`meow demo`."""
+
+
+def demo() -> None:
+    raise NotImplementedError

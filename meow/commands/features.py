@@ -1,0 +1,5 @@
+"""`meow features`."""
+
+
+def features() -> None:
+    raise NotImplementedError

@@ -1,0 +1,166 @@
+"""The HTTP routes."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from service import guard, ingest, reads, replies
+from service.node import Node
+from service.refusal import Refusal
+from service.replies import problems
+
+
+def as_json(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(content), status, headers, "application/json")
+
+
+def create_app(node: Node, key: str | None) -> ASGIApp:
+    take_ticks = ingest.Ingest(node)
+    api = _api(node, take_ticks)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        """Guards every route, and answers the two busy ones without FastAPI's routing, which costs more than they do."""
+        if scope["type"] != "http":
+            return await api(scope, receive, send)
+        method, path = scope["method"], scope["path"]
+        try:
+            if path not in guard.OPEN_PATHS:
+                guard.check(key, method, dict(scope["headers"]))
+            response: ASGIApp = api
+            if method == "POST" and path == "/snapshot":
+                response = as_json(await take_ticks(Request(scope, receive)))
+            elif method == "GET" and not scope["query_string"] and (horizon := _PLAIN_PREDICT.get(path)):
+                response = reads.predictions(node, horizon)
+        except Refusal as refusal:
+            response = _refuse(node, refusal)
+        return await response(scope, receive, send)
+
+    return app
+
+
+_PLAIN_PREDICT = {f"/predict/{horizon}": horizon for horizon in range(1, 1000)}
+
+
+def _refuse(node: Node, refusal: Refusal) -> Response:
+    node.engine.metrics.refusals.labels(refusal.status).inc()
+    return as_json(refusal.body, refusal.status, refusal.headers)
+
+
+def _api(node: Node, take_ticks: ingest.Ingest) -> FastAPI:
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        node.start()
+        yield
+        await asyncio.to_thread(node.stop)
+
+    api = FastAPI(
+        title="Meow",
+        summary="Limit-order-book ticks in, return forecasts out.",
+        version=version("meow-lob"),
+        lifespan=lifespan,
+        redoc_url=None,
+        responses=problems(401, 403, 422),
+    )
+    snapshot_description, schemas = ingest.openapi()
+
+    @api.exception_handler(Refusal)
+    async def refused(_: Request, refusal: Refusal) -> Response:
+        return _refuse(node, refusal)
+
+    @api.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        return _refuse(node, Refusal(422, f"{first['loc'][-1]}: {first['msg']}."))
+
+    @api.post(
+        "/snapshot",
+        response_model=replies.Receipt,
+        responses=problems(400, 408, 413, 415, 429, 503),
+        openapi_extra=snapshot_description,
+    )
+    async def snapshot(request: Request) -> Response:
+        """Take ticks. When this returns they are stored, and the forecasts of the steps that they closed are readable."""
+        return as_json(await take_ticks(request))
+
+    @api.get(
+        "/predict/{horizon}",
+        response_model=replies.Predictions,
+        responses={204: {"description": "No step closed in time"}, **problems(404, 429, 503)},
+    )
+    async def predict(
+        horizon: int,
+        symbols: Annotated[str | None, Query(description="Only these, separated by commas")] = None,
+        after: Annotated[str | None, Query(description="Wait for a step that ends later than this time")] = None,
+        timeout: Annotated[float | None, Query(ge=0, le=3600, description="The seconds to wait, with `after`")] = None,
+    ) -> Response:
+        """The latest step's forecasts, so many steps ahead. The `Age` header gives their age in seconds."""
+        if after is not None and not await reads.wait_for_step(node, horizon, after, timeout):
+            return Response(status_code=204)
+        return reads.predictions(node, horizon, symbols)
+
+    @api.get("/stream", response_class=reads.EventStream, status_code=200, responses=problems(429))
+    async def stream() -> Response:
+        """One server-sent event a step, with all horizons. Its id is the step's index in the day."""
+        return reads.EventStream(node)
+
+    @api.get("/features/{symbol:path}", response_model=replies.Window, responses=problems(404))
+    async def features(symbol: str, open: bool = False) -> Response:
+        """A symbol's unscaled factors over the last 256 steps."""
+        if open:
+            return as_json(await node.ask(lambda: reads.window(node, symbol, True)))
+        return as_json(reads.window(node, symbol, False))
+
+    @api.get("/model", response_model=replies.Model)
+    async def model() -> Response:
+        """What is loaded."""
+        return as_json(reads.model(node))
+
+    @api.post("/model/reload", response_model=replies.Model)
+    async def reload() -> Response:
+        """Load the checkpoint's path again, with no pause in service."""
+        await node.reload()
+        return as_json(reads.model(node))
+
+    @api.post("/reset", responses=problems(503))
+    async def reset() -> dict[str, bool]:
+        """Drop the day's state."""
+        await node.ask(node.worker.reset)
+        return {"reset": True}
+
+    @api.get("/healthz", responses=problems(503))
+    async def healthz() -> dict[str, bool]:
+        """The process is alive."""
+        if not node.worker.thread.is_alive():
+            raise Refusal(503, "The engine has stopped.")
+        return {"alive": True}
+
+    @api.get("/readyz", response_model=replies.Readiness, responses={503: {"model": replies.Readiness}})
+    async def readyz(writer: Annotated[bool, Query(description="Ready only as the writer")] = False) -> Response:
+        """The state is loaded and the store answers."""
+        role = node.worker.role
+        trouble = node.worker.trouble or ("this instance is a follower" if writer and role != "writer" else None)
+        return as_json({"ready": not trouble, "role": role, "detail": trouble or "ok"}, 503 if trouble else 200)
+
+    @api.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(node.engine.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    describe = api.openapi
+
+    def openapi() -> dict[str, Any]:
+        description = describe()
+        description["components"]["schemas"] |= schemas
+        description["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        return description | {"security": [{}, {"key": []}]}
+
+    api.openapi = openapi  # type: ignore[method-assign]
+    return api

@@ -1,0 +1,56 @@
+"""Which ticks start a new trading day, and which only bear a wrong date.
+
+A new day drops the old one's state, so one misdated tick must not be able to start one.
+"""
+
+import datetime as dt
+
+import numpy as np
+
+from features.clock import Clock
+from features.gate import NO_STEP, Gate
+from marketdata.hours import MINUTE
+from service.refusal import Refusal
+from service.state import LIVE_LAG
+
+MAX_DAYS = 32  # in one request
+OPENING = 5 * MINUTE
+_QUARTER_HOUR = 15 * MINUTE  # every time zone's midnight falls on one
+
+
+class Days:
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self.doubted: int | None = None  # the time of a lone tick of a later day, refused since today's last tick
+
+    def split(self, ts: np.ndarray, gate: Gate | None, now: int) -> dict[dt.date, np.ndarray]:
+        """The days to take from one request's tick times, in order, each with its ticks' positions."""
+        quarters, inverse = np.unique(ts // _QUARTER_HOUR, return_inverse=True)
+        days = np.array([self.clock.hours.day_of(q * _QUARTER_HOUR).toordinal() for q in quarters.tolist()])[inverse]
+        today = gate.schedule.day.toordinal() if gate else 0
+        candidates, counts = np.unique(days[days >= today], return_counts=True)
+        if len(candidates) > MAX_DAYS:
+            raise Refusal(422, f"One request may hold ticks of at most {MAX_DAYS} days.")
+        if (np.diff(days[days >= today]) < 0).any():  # days mingle, so only one of them is real
+            candidates = [today] if today in candidates else [candidates[counts.argmax()]]
+        taken: dict[dt.date, np.ndarray] = {}
+        newest = int(gate.schedule.ends[gate.newest]) if gate and gate.newest != NO_STEP else None
+        for day in candidates:
+            rows = np.flatnonzero(days == day)
+            lone = day != today and len(rows) == 1 and newest is not None
+            if lone and not self._opens_a_day(int(ts[rows[0]]), newest or 0, bool(taken), now):
+                continue
+            taken[dt.date.fromordinal(day)] = rows
+            newest, self.doubted = int(ts[rows].max()), None
+        return taken
+
+    def _opens_a_day(self, ts: int, newest: int, after_others: bool, now: int) -> bool:
+        """Whether to believe a single tick of a later day, when the feed stands at `newest`."""
+        hours = self.clock.hours
+        old, new = (self.clock.schedule(hours.day_of(time)) for time in (newest - 1, ts))
+        finished = newest >= old.ends[-1] - 2 * self.clock.step
+        into_day = ts - new.opens[0]
+        at_the_open = into_day <= OPENING and not (after_others and into_day >= newest - old.opens[0])
+        seconded = self.doubted not in (None, ts) and hours.day_of(self.doubted or 0) == new.day
+        self.doubted = ts
+        return bool(now - ts < LIVE_LAG or finished or at_the_open or seconded)

@@ -1,0 +1,145 @@
+"""One running instance: its engine, store and worker, as the routes on the event loop see them."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from marketdata.errors import MeowError
+from marketdata.hours import SECOND
+from model.checkpoint import Checkpoint
+from service.engine import Engine
+from service.forecast import STATUSES, Publication
+from service.intake import Submission
+from service.listeners import Listeners
+from service.predictor import Predictor
+from service.refusal import Refusal
+from service.settings import Settings
+from service.state import scope_of
+from service.store.contract import Store
+from service.store.embedded import EmbeddedStore
+from service.store.redis import RedisStore
+from service.warmup import warm_up
+from service.worker import Job, Worker
+
+log = logging.getLogger("meow")
+
+
+def open_store(settings: Settings, checkpoint: Checkpoint) -> Store:
+    scope = scope_of(checkpoint.clock, checkpoint.feed)
+    if settings.redis:
+        return RedisStore(settings.redis.get_secret_value(), settings.namespace, scope)
+    return EmbeddedStore(settings.state, settings.namespace, scope)
+
+
+class Node:
+    def __init__(
+        self, settings: Settings, checkpoint: Checkpoint, store: Store, now: Callable[[], int] = time.time_ns
+    ) -> None:
+        self.settings, self.store = settings, store
+        self.engine = Engine(Predictor(checkpoint, settings.device, settings.precision), settings, now)
+        warm_up(self.engine.predictor, settings)
+        self.worker, self.listeners = Worker(self.engine, store, self._deliver), Listeners()
+        self.engine.on_step.append(self._announce)
+        self._reloading = asyncio.Lock()
+        self._export_gauges()
+
+    def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.worker.thread.start()
+
+    def stop(self) -> None:
+        self.worker.stop()
+        self.store.close()
+
+    def ask(self, work: Submission | Callable[[], Any], started: float = 0) -> asyncio.Future[Any]:
+        """Have the engine's thread take ticks or call a function."""
+        self.worker.inbox.put(Job(work, future := self._loop.create_future(), started))
+        return future
+
+    def latest(self) -> Publication | None:
+        return self.engine.latest and self.engine.latest.as_of(self.engine.now())
+
+    async def reload(self) -> None:
+        """Load the checkpoint's path again. The old model serves until the new one's cache is level with it."""
+        async with self._reloading:
+            try:
+                predictor = await asyncio.to_thread(self._prepare)
+            except MeowError as error:
+                log.error("the model was not reloaded", extra={"reason": str(error)})
+                raise Refusal(422, f"The old model is still serving. {error}") from None
+            await self.ask(lambda: self.engine.use(predictor))
+            self._export_model()
+            log.info("the model was reloaded", extra={"model": predictor.checkpoint.id})
+
+    def _prepare(self) -> Predictor:
+        old, new = self.engine.predictor.checkpoint, Checkpoint.load(self.settings.model)
+        if new.clock != old.clock:
+            raise MeowError(f"The file has another clock ({new.clock}, not {old.clock}): that needs a restart.")
+        if scope_of(new.clock, new.feed) != self.store.scope:
+            feeds = (f"{feed.depth} levels, {feed.fields}, lot {feed.lot:g}" for feed in (new.feed, old.feed))
+            raise MeowError(f"The file has another feed ({'; not '.join(feeds)}): that needs a restart.")
+        predictor = Predictor(new, self.settings.device, self.settings.precision)
+        for _ in range(3):  # each round leaves only the steps that closed during the last
+            predictor.catch_up(self.engine.state)
+        return predictor
+
+    def _deliver(self, jobs: list[Job]) -> None:
+        self._loop.call_soon_threadsafe(_resolve, jobs)
+
+    def _announce(self, publication: Publication, _: np.ndarray) -> None:
+        if self.listeners.all:
+            self._loop.call_soon_threadsafe(self.listeners.tell, publication)
+
+    def _export_model(self) -> None:
+        checkpoint, forecaster = self.engine.predictor.checkpoint, self.engine.predictor.forecaster
+        labels = {"id": checkpoint.id, "device": forecaster.device, "precision": forecaster.precision}
+        self.engine.metrics.model.info(labels | {"simulated": str(checkpoint.feed.simulated).lower()})
+
+    def _export_gauges(self) -> None:
+        engine, worker, gauge = self.engine, self.worker, self.engine.metrics.gauge
+        self._export_model()
+        gauges: dict[tuple[str, str], Callable[[], float]] = {
+            ("ready", "1 while the store answers and the state is loaded"): lambda: not worker.trouble,
+            ("writer", "1 on the namespace's writer"): lambda: worker.role == "writer",
+            ("live", "1 on a live feed, 0 on a replay"): lambda: engine.state.live,
+            ("symbols", "Symbols seen today"): lambda: len(p.gate.symbols) if (p := engine.state.pipeline) else 0,
+            ("feed_mismatch", "1 while replies warn of a feed mismatch"): lambda: bool(engine.warnings),
+            ("listeners", "Clients waiting for steps"): lambda: len(self.listeners.all),
+            ("step_seconds", "The length of a step"): lambda: engine.state.clock.step / SECOND,
+            ("market_open", "1 while the wall clock is in trading hours"): self._market_open,
+            ("step_lag_seconds", "The wall clock less the latest step's end"): lambda: self._since(lambda p: p.ts),
+            ("forecast_age_seconds", "Time since the latest step was computed"): lambda: self._since(
+                lambda p: p.forecast.computed_at
+            ),
+        }
+        for (name, description), read in gauges.items():
+            gauge(name, description).set_function(read)
+        forecasts = gauge("forecasts", "Symbols in the latest step, by status", "status")
+        for code, status in enumerate(STATUSES):
+            forecasts.labels(status).set_function(lambda code=code: self._count(code))  # type: ignore[misc]
+
+    def _market_open(self) -> bool:
+        hours, now = self.engine.state.clock.hours, self.engine.now()
+        return any(start <= now <= end for start, end in hours.bounds(hours.day_of(now)))
+
+    def _since(self, moment: Callable[[Publication], int]) -> float:
+        return (self.engine.now() - moment(latest)) / SECOND if (latest := self.engine.latest) else math.nan
+
+    def _count(self, status: int) -> int:
+        latest = self.latest()
+        return int((latest.forecast.status[latest.forecast.step.present] == status).sum()) if latest else 0
+
+
+def _resolve(jobs: list[Job]) -> None:
+    for job in jobs:
+        if job.ticket.cancelled():
+            continue
+        if isinstance(job.result, Exception):
+            job.ticket.set_exception(job.result)
+        else:
+            job.ticket.set_result(job.result)

@@ -1,0 +1,105 @@
+"""`meow serve`: start-up, uvicorn, and a clean stop."""
+
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from typing import Any
+
+import torch
+import uvicorn
+
+from marketdata.errors import MeowError
+from model.checkpoint import Checkpoint
+from service import guard, logs
+from service.app import create_app
+from service.node import Node, open_store
+from service.settings import Settings
+from service.store.contract import Store, StoreError
+
+CONNECT_SECONDS = 3
+STOP_SECONDS = 10  # for requests in flight; the engine finishes its work however long that takes
+
+log = logging.getLogger("meow")
+
+
+class Server(uvicorn.Server):
+    def __init__(self, node: Node, key: str | None) -> None:
+        options: dict[str, Any] = {"log_config": None, "access_log": False, "proxy_headers": False, "ws": "none"}
+        app = create_app(node, key)
+        super().__init__(uvicorn.Config(app, timeout_graceful_shutdown=STOP_SECONDS, timeout_keep_alive=75, **options))
+        self.node = node
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.node.listeners.close()
+        await super().shutdown(sockets)
+
+
+def serve(settings: Settings) -> None:
+    logs.configure()
+    torch.set_num_threads(1)  # the decoder has threads of its own, and idle OpenMP ones would spin
+    checkpoint = Checkpoint.load(settings.model)
+    listen(settings).close()  # a port in use is worth knowing before the kernels compile
+    store = open_store(settings, checkpoint)
+    _reach(store)
+    node = Node(settings, checkpoint, store)
+    server, listener = Server(node, guard.api_key(settings)), listen(settings)
+    forecaster = node.engine.predictor.forecaster
+    log.info(
+        "serving",
+        extra={
+            "url": address(listener),
+            "model": checkpoint.id,
+            "simulated": checkpoint.feed.simulated,
+            "clock": str(checkpoint.clock),
+            "device": forecaster.device,
+            "precision": forecaster.precision,
+            "store": "redis" if settings.redis else str(settings.state),
+            "namespace": settings.namespace,
+        },
+    )
+    gc.freeze()  # a full collection over torch's objects would take longer than a step
+    gc.set_threshold(20_000)
+    sys.setswitchinterval(0.0005)  # the engine's thread must not wait long behind a busy event loop
+    threading.excepthook = _crash
+    for number in signal.SIGTERM, signal.SIGINT:  # uvicorn raises them again after it has stopped
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    server.run([listener])
+    log.info("stopped")
+
+
+def listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        reason = (error.strerror or str(error)).split(" (")[0]
+        raise MeowError(f"Cannot listen on {settings.host} port {settings.port}: {reason}.") from None
+
+
+def address(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _reach(store: Store) -> None:
+    """A store that does not answer at start-up is most likely a wrong address or password."""
+    deadline = time.monotonic() + CONNECT_SECONDS
+    while True:
+        try:
+            store.status()
+            return
+        except StoreError as error:
+            if time.monotonic() > deadline:
+                raise MeowError(f"Cannot use the store: {error}.") from None
+            time.sleep(0.25)
+
+
+def _crash(failure: Any) -> None:
+    """After an unforeseen error the state in memory cannot be trusted. The store's can, and a restart loads it."""
+    log.critical("stopping after an internal error", exc_info=failure.exc_value)
+    os._exit(70)

@@ -1,0 +1,1 @@
+"""Where the journal, snapshots and rings are kept: Redis, or an embedded file."""

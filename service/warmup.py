@@ -1,0 +1,32 @@
+"""Running every compiled path once before the first real tick does."""
+
+import msgspec
+
+from features.gate import Entry
+from marketdata.frames import to_frame
+from marketdata.schema import TRADE_FIELDS
+from service import bodies
+from service.engine import Engine
+from service.predictor import Predictor
+from service.settings import Settings
+from service.state import Record
+from service.store.contract import Version
+
+
+class Unstored:
+    """A journal that keeps nothing."""
+
+    def append(self, previous: Version, arrival: int, entries: list[Entry], reset: bool = False) -> Record:
+        return Record(previous, previous, arrival, entries, reset)
+
+
+def warm_up(predictor: Predictor, settings: Settings) -> None:
+    engine, clock, depth = Engine(predictor, settings), predictor.checkpoint.clock, predictor.checkpoint.feed.depth
+    zone, ts = clock.hours.timezone, int(clock.schedule(clock.hours.day_of(10**18)).ends[0]) // 10**6
+    tick = {"ts": ts, "bids": [[9, 1]], "asks": [[10, 1]], **dict.fromkeys(TRADE_FIELDS, 0)}
+    body = msgspec.json.encode({"ticks": [tick | {"symbol": name} for name in "AB"], "close": True})
+    submission = bodies.from_json(body, zone, depth)
+    stream = to_frame(submission.ticks, zone).write_ipc_stream(None)
+    for each in submission, bodies.from_arrow(stream.getvalue(), zone, depth):
+        engine.submit([each], Unstored())
+    predictor.forget()
