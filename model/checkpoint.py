@@ -137,9 +137,12 @@ class Checkpoint:
 
         config, members = ModelConfig(**header["config"]), []
         for index in range(header["members"]):
-            members.append(Network(config).eval())
+            with torch.random.fork_rng(devices=[]):  # a seeded training run may load its starting point
+                members.append(Network(config).eval())
             members[-1].load_state_dict({name: torch.tensor(a) for name, a in under(f"member.{index}.").items()})
         scaler, clock = Scaler.from_arrays(under("scaler.")), Clock.from_dict(header["clock"])
+        if _shapes(scaler) != _shapes(Scaler.identity(config.horizons)) or config.factors != len(definitions.NAMES):
+            raise MeowError("Its scaler does not fit its network.")
         feed = Feed.from_dict(header["feed"])
         loaded = cls(config, members, scaler, header["symbols"], clock, header["horizons"], feed, header["training"])
         loaded.id = metadata["id"]
@@ -154,10 +157,13 @@ def _digest(header: str, arrays: dict[str, np.ndarray]) -> str:
     return digest.hexdigest()[:16]
 
 
+def _shapes(scaler: Scaler) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in scaler.to_arrays().items()}
+
+
 def _require_finite(arrays: dict[str, np.ndarray]) -> None:
     for name, array in arrays.items():
-        # A scaler may leave a factor unbounded.
-        if (np.isnan(array) if name.startswith("scaler.") else ~np.isfinite(array)).any():
+        if not np.isfinite(array).all():
             raise MeowError(f"The weights {name!r} hold NaN or infinity.")
 
 

@@ -42,7 +42,7 @@ def pack_matrix(weight: np.ndarray, bias: np.ndarray, dtype: Any) -> tuple[np.nd
 
     Inputs are padded with zeros to a multiple of 32, and outputs to one of 64.
     """
-    weight = np.pad(weight, [(0, -len(weight) % 64), (0, -weight.shape[1] % 32)])
+    weight = np.pad(weight.astype(np.float64), [(0, -len(weight) % 64), (0, -weight.shape[1] % 32)])
     scale, word = np.ones(len(weight)), 4 // np.dtype(dtype).itemsize
     if word > 1:
         scale = np.maximum(np.linalg.norm(weight, axis=1) / COLUMN_LENGTH, np.abs(weight).max(1) / 32_767) + TINY
