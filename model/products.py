@@ -11,7 +11,7 @@ import numpy as np
 from marketdata.jit import kernel
 from model.config import EPSILON
 from model.vectors import (
-    AVX512,
+    PAIR_LANES,
     exp2,
     floats,
     full,
@@ -26,7 +26,7 @@ from model.vectors import (
 )
 
 ROWS = 6  # rows by PANEL sums stay in registers
-PANEL = 64 if AVX512 else 16
+PANEL = {16: 64, 8: 16, 0: 8}[PAIR_LANES]
 ROW_LENGTH, COLUMN_LENGTH = 32_000.0, 65_000.0  # their product leaves room for rounding below 2**31
 LINE = 64  # bytes in a cache line
 PACE = 2 * PANEL  # bytes prefetched for each word of a product: about what memory delivers in that time

@@ -15,10 +15,11 @@ from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
-AVX512 = "+avx512bw" in _FEATURES
-_PAIR_PRODUCT = (
-    ("llvm.x86.avx512.pmaddw.d.512", 16) if AVX512 else ("llvm.x86.avx2.pmadd.wd", 8) if "+avx2" in _FEATURES else None
-)
+# The lanes in an x86 register, and the instruction that multiplies pairs and adds them. Other processors have a widening
+# multiply-add instead, so there each half of a word has a sum of its own until `floats` adds the two.
+PAIR_LANES = 16 if "+avx512bw" in _FEATURES else 8 if "+avx2" in _FEATURES else 0
+_PAIR_PRODUCT = {16: "llvm.x86.avx512.pmaddw.d.512", 8: "llvm.x86.avx2.pmadd.wd"}
+_SUMS_PER_WORD = 1 if PAIR_LANES else 2
 F32, I16, I32 = ir.FloatType(), ir.IntType(16), ir.IntType(32)
 
 
@@ -174,38 +175,41 @@ def store(builder: Any, start: Any, values: Any) -> None:
 # Products of words.
 
 
-@operation(lambda start, lanes: Vector(_word(start), lanes))
+@operation(lambda start, lanes: Vector(_word(start), lanes * (1 if start.dtype == types.float32 else _SUMS_PER_WORD)))
 def no_sums(builder: Any, start: Any, lanes: int) -> Any:
     """Zeros to accumulate the products of this pointer's words in."""
-    return ir.Constant(ir.VectorType(F32 if start.type.pointee == F32 else I32, lanes), None)
+    kind = ir.VectorType(F32, lanes) if start.type.pointee == F32 else ir.VectorType(I32, lanes * _SUMS_PER_WORD)
+    return ir.Constant(kind, None)
 
 
 @operation(_same)
 def multiply_add(builder: Any, sums: Any, words: Any, factor: Any) -> Any:
     """`sums` plus each of `words` times the one word that `factor` points to."""
-    lanes, element = sums.type.count, sums.type.element
+    lanes, element = words.type.count, words.type.element
     other = _spread(builder, builder.load(builder.bitcast(factor, element.as_pointer())), lanes)
     if element == F32:
         return _call(builder, f"llvm.fmuladd.v{lanes}f32", sums.type, words, other, sums)
-    if _PAIR_PRODUCT is None:
-        halves, wide = ir.VectorType(I16, 2 * lanes), ir.VectorType(I32, 2 * lanes)
-        products = builder.mul(*(builder.sext(builder.bitcast(v, halves), wide) for v in (words, other)))
-        pairs = builder.add(*(_pick(builder, products, range(first, 2 * lanes, 2)) for first in (0, 1)))
-        return builder.add(sums, pairs)
-    name, native = _PAIR_PRODUCT  # LLVM fuses this with the addition where there is VNNI
+    if not PAIR_LANES:
+        halves = [builder.sext(builder.bitcast(v, ir.VectorType(I16, 2 * lanes)), sums.type) for v in (words, other)]
+        return builder.add(sums, builder.mul(*halves))
     parts = []
-    for first in range(0, lanes, native):
-        total, *inputs = (_pick(builder, v, range(first, first + native)) for v in (sums, words, other))
-        inputs = [builder.bitcast(v, ir.VectorType(I16, 2 * native)) for v in inputs]
-        parts.append(builder.add(total, _call(builder, name, total.type, *inputs)))
+    for first in range(0, lanes, PAIR_LANES):  # LLVM fuses each product with its addition where there is VNNI
+        part, *inputs = (_pick(builder, v, range(first, first + PAIR_LANES)) for v in (sums, words, other))
+        inputs = [builder.bitcast(v, ir.VectorType(I16, 2 * PAIR_LANES)) for v in inputs]
+        parts.append(builder.add(part, _call(builder, _PAIR_PRODUCT[PAIR_LANES], part.type, *inputs)))
     while len(parts) > 1:
         parts = [_pick(builder, a, range(2 * a.type.count), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
     return parts[0]
 
 
-@operation(lambda sums: Vector(types.float32, sums.lanes))
+@operation(lambda sums: Vector(types.float32, sums.lanes // (1 if sums.dtype == types.float32 else _SUMS_PER_WORD)))
 def floats(builder: Any, sums: Any) -> Any:
-    return sums if sums.type.element == F32 else builder.sitofp(sums, ir.VectorType(F32, sums.type.count))
+    """Each word's sum."""
+    if sums.type.element == F32:
+        return sums
+    if not PAIR_LANES:
+        sums = builder.add(*(_pick(builder, sums, range(first, sums.type.count, 2)) for first in (0, 1)))
+    return builder.sitofp(sums, ir.VectorType(F32, sums.type.count))
 
 
 # Arithmetic on floats. The second operand may be a scalar.

@@ -211,5 +211,5 @@ def test_kernels_are_right_on_plainer_processors(features):
     )
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
     panel, error = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).split()
-    assert int(panel) == 16
+    assert int(panel) == (16 if features else 8)
     assert float(error) < 0.01
