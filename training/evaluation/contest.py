@@ -1,5 +1,6 @@
 """Several forecasters scored on the same rows, a day at a time."""
 
+import dataclasses
 import datetime as dt
 import importlib.util
 import logging
@@ -43,11 +44,7 @@ class Contest:
     def network(self, checkpoint: Checkpoint) -> Forecaster:
         """A checkpoint's forecasts, from factors of the depth and fields that it was trained on."""
         data = self.data
-        if (checkpoint.feed.depth, checkpoint.feed.fields, checkpoint.feed.lot) != (
-            data.feed.depth,
-            data.feed.fields,
-            data.feed.lot,
-        ):
+        if dataclasses.replace(checkpoint.feed, sizes=data.feed.sizes) != data.feed:  # no factor reads the sizes
             data = Dataset(data.files, data.clock, checkpoint.feed, data.folder)
 
         def forecast(steps: Steps) -> np.ndarray:
@@ -78,7 +75,7 @@ class Contest:
             return fitted
         from training.evaluation.boosting import Boosting
 
-        boosting = Boosting(self.data, split, scaler, self.horizons)
+        boosting = Boosting(self.data, split, self.horizons)
         self.boosting.append(boosting.describe())
         return fitted | {"lightgbm": lambda steps: in_chunks(boosting.run, steps)}
 

@@ -6,7 +6,8 @@ from training.evaluation.summary import Json
 from training.evaluation.tables import BPS, NAMES, steps
 
 COLOURS = {"model": "#2f5fd0", "old": "#9467bd", "ridge": "#98a1b0", "lightgbm": "#e58a1f"}
-PALETTE = ("#2f5fd0", "#17a08c", "#e58a1f", "#cf4a62", "#9467bd", "#6b7686", "#8c6d31", "#58b6e0")
+PALETTE = ("#2f5fd0", "#17a08c", "#e58a1f", "#cf4a62", "#9467bd", "#6b7686")
+MORE = ("#8fb0f5", "#7fd6b4", "#e3c23a", "#f29cb5", "#8c6d31", "#1b2230")
 INK, GRID = "#46505f", "#e9ecf1"
 
 
@@ -20,7 +21,7 @@ def _figure(traces: Iterable[Json], x: Json, y: Json, **layout: object) -> Json:
             "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
             "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
             "showlegend": True,
-            "colorway": PALETTE,
+            "colorway": PALETTE + MORE,
             "xaxis": axis | {"showgrid": False} | x,
             "yaxis": axis | {"hoverformat": ".3f"} | y,
         }
@@ -40,8 +41,8 @@ def _bps(values: list[float | None]) -> list[float | None]:
     return [None if value is None else value * BPS for value in values]
 
 
-def _errors(values: list[float | None]) -> Json:
-    return {"error_y": {"array": values, "color": INK, "thickness": 1, "width": 3}}
+def _errors(values: list[float | None], colour: str = INK) -> Json:
+    return {"error_y": {"array": values, "color": colour, "thickness": 1, "width": 3}}
 
 
 def _horizon_bars(name: str, result: Json, figures: Json, **marker: object) -> Json:
@@ -69,7 +70,7 @@ def lead(result: Json) -> Json:
         _horizon_bars(f"Over {NAMES[name]}", result, paired["difference"], color=COLOURS[name])
         for name, paired in result["paired"].items()
     )
-    return _figure(bars, {}, _title("Mean daily difference in Pearson"), bargap=0.4)
+    return _figure(bars, {}, _title("Difference in Pearson"), bargap=0.4)
 
 
 def daily(result: Json) -> Json:
@@ -91,10 +92,10 @@ def calibration(result: Json) -> Json:
     for index, h in enumerate(result["horizons"]):
         forecast, actual = deciles["forecast"][str(h)], deciles["mid"][str(h)]
         line = _line(steps(h), _bps(forecast["value"]), _bps(actual["value"]), PALETTE[index % len(PALETTE)])
-        lines.append(line | _errors(_bps(actual["error"])))
+        lines.append(line | _errors(_bps(actual["error"]), line["line"]["color"] + "55"))
     reach = [x for line in lines for x in line["x"] if x is not None]
     ends = [min(reach), max(reach)]
-    ideal = {"name": "Calibrated", "x": ends, "y": ends, "mode": "lines", "line": {"color": "#98a1b0", "dash": "dot"}}
+    ideal = {"showlegend": False, "x": ends, "y": ends, "mode": "lines", "line": {"color": "#98a1b0", "dash": "dot"}}
     return _figure([*lines, ideal], _title("Mean forecast, bps"), _title("Mean return, bps"))
 
 

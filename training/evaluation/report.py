@@ -89,13 +89,13 @@ def _parts(result: Json) -> dict[str, list[str]]:
     return {
         "Skill": [
             _plot("By horizon", "Correlation of forecast and return, all rows pooled.", plots.pearson(result)),
-            _plot("Calibration", "Each day's forecasts in deciles, and what followed.", plots.calibration(result)),
+            _plot("Calibration", "Each day's forecasts in deciles. The dotted line is ideal.", plots.calibration(result)),
             _table("Scores", pooled, tables.skill(result)),
             _table("Against the stored fret12", course, tables.course(result)),
             _table("Mean Pearson by fold", "Days fitted are training + validation days.", tables.folds(result)),
         ],
         "Comparison": [
-            _plot("The model's lead", "Paired by day. A bar clear of zero is a real lead.", plots.lead(result)),
+            _plot("The model's lead", "Paired by day. An interval that spans zero may be chance.", plots.lead(result)),
             _plot("Day by day", "Mean over the horizons.", plots.daily(result)),
             _table("On the same rows", paired, tables.rivals(result)),
         ]
