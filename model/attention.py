@@ -58,7 +58,7 @@ def rotate(head: Any, angles: Any) -> None:
 
 
 @inlined
-def _quantise(head: Any, out: Any) -> int:
+def _quantise(head: Any, out: Any) -> Any:
     """Scale a head to within ±127, and return the bits of the scale, rounded up to a bfloat16."""
     values = load(head, HEAD)
     peak = np.float32(largest(maximum(values, values * -1.0)) / 127 + TINY)

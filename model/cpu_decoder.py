@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import config as numba_config
 from torch import nn
 
 from model import cpu_step
@@ -17,6 +16,7 @@ from model.cpu_step import STOP, TILE, State
 from model.network import Network
 from model.products import LINE, pack_matrix
 from model.threads import new_locks
+from model.vectors import numba_config
 
 TYPES = {"int8": (np.int16, np.int8), "float32": (np.float32, np.float32)}  # of the products, and of the cache
 MAX_THREADS = 16
@@ -64,23 +64,25 @@ class CpuDecoder:
         widest, longest = TILE * int(matrices[:, 2:].max()), max(capacity, config.window)
         self.state = State(
             **self.weights,
-            angles=_zeros(HEAD),
-            x=_zeros(capacity, matrices[cpu_step.PROJECT, 2]),
-            present=_zeros(capacity, dtype=np.uint8),
-            identity=_zeros(capacity, config.width),
-            h=_zeros(capacity, config.width),
-            queries=_zeros(capacity, config.width),
-            y=_zeros(capacity, matrices[cpu_step.HEADS, 3]),
-            cross=_zeros(config.heads, capacity // PAGE, page, dtype=self.cache_type),
-            cache=_zeros(config.blocks, capacity, config.heads, config.window // PAGE, page, dtype=self.cache_type),
-            control=_zeros(32, dtype=np.int64),
-            finished=_zeros(capacity, dtype=np.int64),
+            angles=aligned_zeros(HEAD),
+            x=aligned_zeros(capacity, matrices[cpu_step.PROJECT, 2]),
+            present=aligned_zeros(capacity, dtype=np.uint8),
+            identity=aligned_zeros(capacity, config.width),
+            h=aligned_zeros(capacity, config.width),
+            queries=aligned_zeros(capacity, config.width),
+            y=aligned_zeros(capacity, matrices[cpu_step.HEADS, 3]),
+            cross=aligned_zeros(config.heads, capacity // PAGE, page, dtype=self.cache_type),
+            cache=aligned_zeros(
+                config.blocks, capacity, config.heads, config.window // PAGE, page, dtype=self.cache_type
+            ),
+            control=aligned_zeros(32, dtype=np.int64),
+            finished=aligned_zeros(capacity, dtype=np.int64),
             locks=new_locks(threads),
-            wide=_zeros(threads, widest),
-            scores=_zeros(threads, longest),
-            packed=_zeros(threads, max(widest, longest), dtype=self.product_type),
-            spare=_zeros(threads, 2 * HEAD, dtype=self.cache_type),
-            ahead=_zeros(threads, 16, dtype=np.int64),
+            wide=aligned_zeros(threads, widest),
+            scores=aligned_zeros(threads, longest),
+            packed=aligned_zeros(threads, max(widest, longest), dtype=self.product_type),
+            spare=aligned_zeros(threads, 2 * HEAD, dtype=self.cache_type),
+            ahead=aligned_zeros(threads, 16, dtype=np.int64),
         )
         cpu_step.run(self.state, 0, 0, 0)  # compiles
         for thread in range(1, threads):
@@ -120,7 +122,7 @@ def _array(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().float().cpu().numpy()
 
 
-def _zeros(*shape: int, dtype: Any = np.float32) -> np.ndarray:
+def aligned_zeros(*shape: int, dtype: Any = np.float32) -> np.ndarray:
     """Zeros that start on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + LINE, np.uint8)
@@ -129,5 +131,5 @@ def _zeros(*shape: int, dtype: Any = np.float32) -> np.ndarray:
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:
-    out = _zeros(sum(array.size for array in arrays), dtype=arrays[0].dtype)
+    out = aligned_zeros(sum(array.size for array in arrays), dtype=arrays[0].dtype)
     return np.concatenate([array.ravel() for array in arrays], out=out)

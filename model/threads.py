@@ -13,8 +13,8 @@ from model.vectors import operation
 SPINS = 20_000  # some tens of microseconds: most waits are for the end of another thread's task
 NAP = 20  # microseconds
 
-_acquire = types.ExternalFunction("PyThread_acquire_lock_timed", types.intc(types.intp, types.int64, types.intc))
-_release = types.ExternalFunction("PyThread_release_lock", types.void(types.intp))
+_acquire: Any = types.ExternalFunction("PyThread_acquire_lock_timed", types.intc(types.intp, types.int64, types.intc))
+_release: Any = types.ExternalFunction("PyThread_release_lock", types.void(types.intp))
 
 
 def new_locks(count: int) -> np.ndarray:

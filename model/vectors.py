@@ -14,12 +14,14 @@ from numba import types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
-# The lanes in an x86 register, and the instruction that multiplies pairs and adds them. Other processors have a widening
-# multiply-add instead, so there each half of a word has a sum of its own until `floats` adds the two.
+numba_config: Any = config
+_FEATURES = codegen.get_host_cpu_features() if numba_config.CPU_FEATURES is None else numba_config.CPU_FEATURES
+# The lanes in an x86 register, and the instruction that multiplies pairs and adds them. Other processors have a
+# widening multiply-add instead, so there each half of a word has a sum of its own until `floats` adds the two.
 PAIR_LANES = 16 if "+avx512bw" in _FEATURES else 8 if "+avx2" in _FEATURES else 0
 _PAIR_PRODUCT = {16: "llvm.x86.avx512.pmaddw.d.512", 8: "llvm.x86.avx2.pmadd.wd"}
 _SUMS_PER_WORD = 1 if PAIR_LANES else 2
+_intrinsic: Any = intrinsic  # what it makes is called without the typing context, which its type does not say
 F32, I16, I32 = ir.FloatType(), ir.IntType(16), ir.IntType(32)
 
 
@@ -62,7 +64,7 @@ def operation(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]
             lambda context, a, b: typed(a, b),
             lambda context, a, b, c: typed(a, b, c),
         ][len(names) - 1]
-        return intrinsic(prefer_literal=names[-1] == "lanes")(fixed)
+        return _intrinsic(prefer_literal=names[-1] == "lanes")(fixed)
 
     return define
 
@@ -98,7 +100,7 @@ def _word(pointer: Any) -> Any:
 # Pointers. Kernels pass these rather than arrays, whose reference counts the threads would fight over.
 
 
-@intrinsic
+@_intrinsic
 def pointer(_: Any, array: Any) -> Any:
     """The first element of a C-contiguous array."""
 

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -58,6 +59,7 @@ def test_the_network_equals_its_definition_written_out(start):
     checkpoint, symbols = random_checkpoint(4), names(5)
     factors, present = random_day(150, 5, gaps=0.2)
     expected = written_out(checkpoint.members[0], factors, checkpoint.ids(symbols), present, start)
+    expected *= checkpoint.scaler.label_scale(factors)
     assert np.abs(whole_day(checkpoint, factors, present, symbols, start) - expected).max() < 2e-5
 
 
@@ -110,7 +112,7 @@ def test_the_day_pass_does_not_depend_on_its_chunks(seed, monkeypatch):
     cuts = [0, *np.sort(np.random.default_rng(seed).integers(1, 200, 2 * seed + 1)).tolist(), 200]
     present[: cuts[1], 4:] = False  # the first chunk does not list these
     day, out = DayPass(checkpoint), np.zeros((200, 6, 4), np.float32)
-    for first, end in zip(cuts, cuts[1:], strict=False):
+    for first, end in itertools.pairwise(cuts):
         part = np.s_[first:end, : 6 if first else 4]
         out[part] = day.forecast(factors[part], present[part], symbols[part[1]], 7 + first)
     assert difference(out[present], whole_day(checkpoint, factors, present, symbols, 7)[present]) < 1e-5
