@@ -26,6 +26,7 @@ from marketdata.reading.tables import ParquetTable, Table
 from marketdata.schema import TRADE_FIELDS
 
 MAX_NOTICES = 20
+_LOG = logging.getLogger("meow")
 
 
 class TickFiles:
@@ -44,7 +45,7 @@ class TickFiles:
         paths: Iterable[Path | str],
         timezone: str | None = None,
         mapping: Path | None = None,
-        notify: Callable[[str], object] = logging.getLogger("meow").warning,
+        notify: Callable[[str], object] = _LOG.warning,
     ) -> None:
         self._notify = notify
         self._notices: set[str] = set()
@@ -129,6 +130,8 @@ class TickFiles:
                 f"Left out {day}: it holds only {count} stray tick{'s' * (count > 1)}, in {self._pieces[day][0].table.source}."
             )
         days = [day for day, count in counts.items() if count and day not in stray]
+        if days and (unquoted := [day for day, count in counts.items() if not count]):
+            self._notice(f"Left out the trades of {unquoted[0]}, and of any other day that has no books.")
         if not days:
             only_trades = tardis.TRADES.name in self.formats
             raise MeowError(

@@ -79,7 +79,7 @@ def _load(table: Table) -> pl.DataFrame:
     if missing := [name for name in ("symbol", *numbers) if name not in frame.columns]:
         raise MeowError(f"it lacks the course's columns {', '.join(missing)}.")
     numbers += [LABEL] if LABEL in frame.columns else []
-    symbol = pl.from_pandas(frame["symbol"])
+    symbol = pl.Series(frame["symbol"])
     symbol = (symbol.cast(pl.Int64, strict=False) if symbol.dtype.is_float() else symbol).cast(pl.String)
     return pl.DataFrame(
         [symbol.fill_null(""), *(pl.Series(n, frame[n].to_numpy(float), nan_to_null=True) for n in numbers)]

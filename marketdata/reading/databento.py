@@ -72,7 +72,9 @@ def read_dbn(table: Table, reading: Reading) -> Iterator[pl.DataFrame]:
     with tempfile.TemporaryDirectory(prefix="meow-") as scratch:
         text = Path(scratch, "records.csv")
         with table.source.open() as records, text.open("wb") as out:
-            transcoder = dbn.Transcoder(out, dbn.Encoding.CSV, dbn.Compression.NONE, pretty_px=False, pretty_ts=False)
+            transcoder = dbn.Transcoder(
+                out, dbn.Encoding("csv"), dbn.Compression("none"), pretty_px=False, pretty_ts=False
+            )
             try:
                 while block := records.read(1 << 20):
                     transcoder.write(block)

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from marketdata.errors import MeowError
 from marketdata.reading.mapping import LABEL
 from marketdata.schema import MAX_DEPTH, TRADE_FIELDS, book_columns
 
+_SAMPLE = 1 << 15
 _CARRIED = ("last", "cum_volume", "cum_turnover")
 _TOTALS = {"volume": "cum_volume", "turnover": "cum_turnover", "buy_volume": "", "sell_volume": ""}
 
@@ -44,16 +46,19 @@ def check_totals(ticks: pl.DataFrame) -> None:
     ]
     if not names:
         return
-    sample = ticks.select("symbol", "ts", *names)
-    if len(sample) > 2000:  # the busiest symbol tells
-        sample = sample.filter(sample["symbol"] == sample["symbol"][sample[names[0]].arg_max() or 0]).head(50_000)
-    order = sample.sort("symbol", "ts", maintain_order=True)
-    same = order["symbol"].rle_id().to_numpy()
+    # Any subset of a running total rises too, so of many ticks the busiest symbol's in one stretch will do.
+    sample = ticks.slice(max(0, len(ticks) - _SAMPLE) // 2, _SAMPLE)
+    symbol = sample["symbol"]
+    if len(sample) > 1000:
+        rows = (symbol == symbol[sample[names[0]].arg_max() or 0]).arg_true().to_numpy()
+        group = np.zeros(len(rows))
+    else:
+        rows, group = np.arange(len(sample)), symbol.hash().to_numpy()
+    order = np.lexsort((sample["ts"].to_numpy()[rows], group))
     for name in names:
-        values = order[name].to_numpy()
-        known = values == values  # neither missing nor NaN
-        values, symbol = values[known], same[known]
-        change = (values[1:] - values[:-1])[symbol[1:] == symbol[:-1]]
+        values = sample[name].to_numpy()[rows[order]]
+        known = np.isfinite(values)
+        change = np.diff(values[known])[np.diff(group[order][known]) == 0]
         rises, falls = int((change > 0).sum()), int((change < 0).sum())
         if name in _TOTALS and rises >= 8 + 4 * falls and falls <= rises // 8:
             fix = f"name it {_TOTALS[name]}" if _TOTALS[name] else "give each tick's own amount"

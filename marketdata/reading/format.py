@@ -1,6 +1,7 @@
 """What every reader is, and what readers share."""
 
 import datetime as dt
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -10,8 +11,10 @@ from marketdata.errors import MeowError
 from marketdata.hours import Hours, Market
 from marketdata.reading.numbers import LINE, PADDING
 from marketdata.reading.sources import Source
-from marketdata.reading.tables import ParquetTable, Table
+from marketdata.reading.tables import NOT_UTF8, ParquetTable, Table
 from marketdata.writing import FORMULA
+
+_ESCAPE = re.compile(f"^'(?={FORMULA})")
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,8 @@ class Format:
 def timed(frame: pl.DataFrame, cells: pl.Series, table: Table) -> pl.DataFrame:
     """The rows that have a `ts`. Blank rows go quietly, a few others with a notice; many are an error."""
     if not frame["ts"].has_nulls():
-        return frame.drop(LINE)
+        frame.drop_in_place(LINE)
+        return frame
     text = pl.col(pl.String).fill_null("").str.strip_chars(PADDING)
     rows = frame.with_columns(cell=cells.cast(pl.String)).filter(pl.col("ts").is_null())
     filled = [pl.col("cell").str.strip_chars(PADDING) != "", pl.col(pl.Float64).is_not_null()]
@@ -78,17 +82,24 @@ def timed(frame: pl.DataFrame, cells: pl.Series, table: Table) -> pl.DataFrame:
     return frame.filter(pl.col("ts").is_not_null()).drop(LINE)
 
 
-def symbols(column: pl.Series, table: Table, digits: int = 0) -> pl.Series:
-    """Symbols as text, without padding or the apostrophe that keeps one from being a formula."""
+def symbols(column: pl.Series, table: Table, digits: int | None = 0) -> pl.Series:
+    """Symbols as text, without padding or the apostrophe that keeps one from being a formula.
+
+    Numeric ones are padded with zeros to `digits`; with None they are left, and noted in `table.codes`.
+    """
+    if isinstance(table, ParquetTable) and not column.dtype.is_numeric() and not digits:
+        return column.cast(pl.String).fill_null("") if column.dtype != pl.String or column.has_nulls() else column
     if column.dtype.is_float():
         column = column.cast(pl.Int64, strict=False)
     column = column.cast(pl.String).fill_null("")
-    if isinstance(table, ParquetTable) and not digits:
-        return column
-    names = column.unique()
-    clean = names.str.strip_chars(PADDING).str.replace(f"^'({FORMULA})", "$1")
-    clean = clean.zip_with(~clean.str.contains(r"^\d+$"), clean.str.zfill(digits))
-    return column if clean.equals(names) else column.replace_strict(names, clean)
+    names = column.unique().to_list()
+    if "\ufffd" in "".join(names):
+        raise MeowError(NOT_UTF8)
+    clean = [_ESCAPE.sub("", name.strip(PADDING)) for name in names]
+    if digits is None:
+        table.codes.update(filter(str.isdecimal, clean))
+    clean = [name.zfill(digits or 0) if name.isdecimal() else name for name in clean]
+    return column if clean == names else column.replace_strict(names, clean)
 
 
 def levels(table: Table, name: Callable[[str, int], str | None], depth: int) -> Iterator[tuple[str, str]]:

@@ -11,7 +11,7 @@ from marketdata.hours import MARKETS, SECOND
 from marketdata.reading.format import Format, Later, Reading, timed
 from marketdata.reading.numbers import LINE, divided
 from marketdata.reading.sources import Source
-from marketdata.reading.tables import CsvTable, Header, Table, headers
+from marketdata.reading.tables import CsvTable, Table, headers
 from marketdata.schema import MAX_DEPTH
 
 NAME = re.compile(r"(?P<symbol>.+)_(?P<day>\d{4}-\d\d-\d\d)_\d+_\d+_(?P<kind>message|orderbook)_\d+\.csv", re.I)
@@ -80,7 +80,7 @@ def _columns(source: Source, names: list[str]) -> pl.DataFrame:
         return pl.DataFrame(schema={LINE: pl.UInt32} | dict.fromkeys(names, pl.Float64))
     width = len(first.names) - (first.names[-1].strip() == "")
     names = names[:width]
-    header = Header(first.line - 1, first.separator, names + [f"unused{i}" for i in range(len(names), width)])
+    header = first.as_data(names + [f"unused{i}" for i in range(len(names), width)])
     return pl.concat(CsvTable(source, header, "utf-8").chunks([], names))
 
 

@@ -151,11 +151,9 @@ class Mapping(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
 
     def _symbols(self, chunk: pl.DataFrame, table: Table) -> pl.Series:
         code, *rest = (chunk[name] for name in self._names("symbol"))
-        joined = symbols(code, table, self.symbol_digits or 0)
+        joined = symbols(code, table, self.symbol_digits)
         for part in rest:
             joined = joined + "." + symbols(part, table).str.to_uppercase()
-        if self.symbol_digits is None and (code.dtype.is_numeric() or not isinstance(table, ParquetTable)):
-            table.codes.update(name for name in joined.unique() if name.isdecimal())
         return joined
 
     def _time_cells(self, chunk: pl.DataFrame) -> pl.Series:

@@ -1,6 +1,7 @@
 """Which format a file is in: by its name where that tells, else by its columns."""
 
 import contextlib
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from marketdata.errors import MeowError
@@ -8,7 +9,7 @@ from marketdata.reading import course, databento, lobster, tardis
 from marketdata.reading.format import Format
 from marketdata.reading.mapping import built_in
 from marketdata.reading.sources import Source
-from marketdata.reading.tables import CsvTable, Header, ParquetTable, Table, headers
+from marketdata.reading.tables import HEADER_LINES, NOT_UTF8, CsvTable, ParquetTable, Table, headers
 
 _BY_SUFFIX = {".h5": course.FORMAT, ".hdf5": course.FORMAT, ".hdf": course.FORMAT, ".dbn": databento.DBN}
 _TEXT = (".csv", ".tsv", ".txt", ".dat", "")
@@ -57,14 +58,18 @@ def recognise(source: Source, mapped: Format | None, stack: contextlib.ExitStack
 
 
 def _text_tables(source: Source, formats: Sequence[Format]) -> Iterator[tuple[Format, Table]]:
-    """Each way to read the file: any of its first lines may be the header. A format is also taken in UTF-8."""
-    for encoding in dict.fromkeys([formats[0].encoding, "utf-8", *(format.encoding for format in formats)]):
-        fitting = [format for format in formats if encoding in (format.encoding, "utf-8")]
-        for header in headers(source, encoding):
-            if fitting[0].header:
-                header = Header(header.line - 1, header.separator, list(fitting[0].header))
-            table = CsvTable(source, header, encoding)
-            yield from ((format, table) for format in fitting)
+    """Each way to read the file: any of its first lines as the header, in UTF-8 or in a format's own encoding."""
+
+    def tables(encoding: str) -> Iterator[Table]:
+        with contextlib.suppress(UnicodeError):  # not in the format's encoding, so not in the format
+            for header in headers(source, encoding):
+                yield CsvTable(source, header.as_data(formats[0].header) if formats[0].header else header, encoding)
+
+    encodings = dict.fromkeys([formats[0].encoding, "utf-8", *(format.encoding for format in formats)])
+    lines = {encoding: tables(encoding) for encoding in encodings}
+    for _, encoding in itertools.product(range(HEADER_LINES), encodings):
+        if table := next(lines[encoding], None):
+            yield from ((format, table) for format in formats if encoding in (format.encoding, "utf-8"))
 
 
 def _why_unknown(source: Source) -> str:
@@ -73,5 +78,5 @@ def _why_unknown(source: Source) -> str:
         if first is None:
             return "it is empty."
         if "\ufffd" in first.names[0]:
-            return "it is not UTF-8 text; save it as UTF-8, or name its encoding in a --mapping."
-    return "its columns are those of no known format; name them symbol, ts, bid_px_1, bid_sz_1, ask_px_1, ask_sz_1, ..., or give a --mapping."
+            return NOT_UTF8
+    return "its columns are in no known format; name them symbol, ts, bid_px_1, bid_sz_1, ..., or give a --mapping."

@@ -105,8 +105,8 @@ def find_sources(paths: Iterable[Path], notice: Callable[[str], None], stack: co
             raise MeowError(f"There is no file or folder {path}.")
         if not path.is_dir():
             files[path.resolve()] = Source(path, True, notice)
-        for file in _walk(path, set()) if path.is_dir() else _companions(path):
-            files.setdefault(file.resolve(), Source(file, False, notice))
+        for found in _walk(path, set()) if path.is_dir() else _companions(path):
+            files.setdefault(found.resolve(), Source(found, False, notice))
     sources = []
     for file in files.values():
         if file.suffix != ".zip":

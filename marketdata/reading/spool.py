@@ -9,7 +9,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, cast
 
 import polars as pl
 
@@ -46,7 +46,7 @@ class Spool:
             ticks = ticks.load()
         if ticks.is_empty():
             return
-        first, last = (self._hours.day_of(ts) for ts in ticks.select(pl.min("ts"), last=pl.max("ts")).row(0))
+        first, last = (self._hours.day_of(cast(int, ts)) for ts in (ticks["ts"].min(), ticks["ts"].max()))
         if first == last:
             parts = {(first,): ticks}
         else:

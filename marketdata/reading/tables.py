@@ -1,31 +1,34 @@
 """CSV and Parquet files as tables with named columns, read in chunks of bounded size."""
 
+import codecs
 import contextlib
 import csv
 import functools
-import io
-import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import IO
 
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from marketdata.errors import MeowError
 from marketdata.reading.numbers import LINE, PADDING, Numbers
 from marketdata.reading.sources import Source
 
-BLOCK = 1 << 23  # characters parsed at once
-LONGEST_LINE = 1 << 20
-HEADER_LINES = 30  # the header is among the first so many lines
+BLOCK = 1 << 24  # bytes parsed at once
+LONGEST_ROW = 1 << 20
+HEAD, HEADER_LINES = 1 << 16, 30  # the header is within so many bytes and lines of the start
+NOT_UTF8 = "it is not UTF-8 text; save it as UTF-8, or name its encoding in a --mapping."
 _SEPARATORS = ",;\t|"
 
 
 @functools.lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """A column's name without letter case, spaces and underscores, so that `Bid Px 1 ` is `bid_px_1`."""
-    return re.sub(r"[\s_\0]", "", name).casefold()
+    return re.sub(r"[\s_]", "", name).casefold()
 
 
 class Table:
@@ -57,9 +60,10 @@ class Table:
 
 class ParquetTable(Table):
     def __init__(self, source: Source, stack: contextlib.ExitStack) -> None:
-        self._path = source.on_disk(stack)
-        self._metadata = pq.read_metadata(self._path)
-        self.schema = pl.scan_parquet(self._path, glob=False, hive_partitioning=False).collect_schema()
+        path = source.on_disk(stack)
+        self._metadata = pq.read_metadata(path)
+        self._scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        self.schema = self._scan.collect_schema()
         super().__init__(source, list(self.schema))
 
     def dtype(self, name: str) -> pl.DataType:
@@ -81,13 +85,10 @@ class ParquetTable(Table):
         self, start: int, length: int, texts: Sequence[str], numbers: Sequence[str], decimal: str | None
     ) -> pl.DataFrame:
         stored = {name: self.names[self.place(name)] for name in [*texts, *numbers]}
-        scan = pl.scan_parquet(self._path, glob=False, hive_partitioning=False)
-        frame = (
-            scan.slice(start, length)
-            .select(pl.nth(self.place(name)) for name in {plain(n): n for n in stored}.values())
-            .collect()
-        )
-        columns = [frame[old].alias(name) for name, old in stored.items()]
+        scan = self._scan if length == self._metadata.num_rows else self._scan.slice(start, length)
+        places = sorted({self.place(name) for name in stored})
+        frame = (scan if len(places) == len(self.names) else scan.select(pl.nth(places))).collect()
+        columns = [frame.get_column(old).alias(name) for name, old in stored.items()]
         written = [name for name in numbers if self.dtype(name) == pl.String]
         floats = [
             c if c.name in written or c.dtype == pl.Float64 else c.cast(pl.Float64) for c in columns[len(texts) :]
@@ -106,13 +107,20 @@ class ParquetTable(Table):
 class Header:
     """A line that may be a CSV file's header."""
 
-    line: int  # counted from 1
-    separator: str
     names: list[str]
+    separator: str
+    newline: str
+    line: int  # counted from 1
+    start: int  # in bytes
+    end: int
+
+    def as_data(self, names: Sequence[str]) -> "Header":
+        """A header for a file that has none, and whose first row is this line."""
+        return replace(self, names=list(names), line=self.line - 1, end=self.start)
 
 
 class CsvTable(Table):
-    """The rows below `header`. A header at line 0 gives names to a file that has none."""
+    """The rows below `header`."""
 
     def __init__(self, source: Source, header: Header, encoding: str) -> None:
         super().__init__(source, header.names)
@@ -121,63 +129,88 @@ class CsvTable(Table):
     def chunks(
         self, texts: Sequence[str], numbers: Sequence[str], decimal: str | None = None
     ) -> Iterator[pl.DataFrame]:
-        parser = Numbers(decimal, self.source.note, expect_comma=self._header.separator == ";")
         places = {name: self.place(name) for name in [*texts, *numbers]}
+        parser = Numbers(decimal, self.source.note, expect_comma=self._header.separator == ";")
         spare = len(self.names)  # a column past the last, which must stay empty
         line = self._header.line + 1
-        for block in self._blocks():
+        for block in _ahead(self._blocks()):
             frame = None
             if parser.plain:
                 with contextlib.suppress(pl.exceptions.ComputeError):
                     frame = self._parse(block, places.values(), {places[name] for name in numbers})
             careful = frame is None
             frame = self._parse(block, places.values(), set()) if frame is None else frame
-            if frame[str(spare)].null_count() < len(frame):
-                long = (frame[str(spare)].str.strip_chars(PADDING) != "").arg_true()
-                if len(long):
-                    raise MeowError(f"row {line + long[0]} has more cells than the header's {spare}.")
+            beyond = frame[str(spare)]
+            if beyond.null_count() < len(beyond) and len(long := (beyond.str.strip_chars(PADDING) != "").arg_true()):
+                raise MeowError(f"row {line + long[0]} has more cells than the header's {spare}.")
             frame = pl.DataFrame([frame[str(place)].alias(name) for name, place in places.items()])
             frame = frame.with_row_index(LINE, line)
             line += len(frame)
             yield parser.parse(frame, list(numbers)) if careful and numbers else frame
 
     def _parse(self, block: bytes, places: Iterable[int], floats: set[int]) -> pl.DataFrame:
-        count = len(self.names) + 1
+        count, header = len(self.names) + 1, self._header
         schema = {str(place): pl.Float64 if place in floats else pl.String for place in range(count)}
-        scan = pl.scan_csv(block, schema=schema, separator=self._header.separator, truncate_ragged_lines=True)
+        scan = pl.scan_csv(
+            block,
+            schema=schema,
+            separator=header.separator,
+            eol_char=header.newline,
+            truncate_ragged_lines=True,
+            encoding="utf8-lossy",  # stray bytes matter only in the columns that are read, and are refused there
+        )
         return scan.select(str(place) for place in sorted({*places, count - 1})).collect()
 
     def _blocks(self) -> Iterator[bytes]:
-        """Whole rows as UTF-8, each block under a header of column numbers."""
-        separator = self._header.separator
-        numbered = separator.join(map(str, range(len(self.names) + 1))) + "\n"
-        with _text(self.source, self._encoding) as text:
-            for _ in range(self._header.line):
-                text.readline()
-            while block := text.read(BLOCK):
-                rest = text.readline(LONGEST_LINE)
-                quotes = (block.count('"') if '"' in block else 0) + rest.count('"')
-                while quotes % 2 and len(rest) < LONGEST_LINE and (more := text.readline(LONGEST_LINE)):
-                    rest, quotes = rest + more, quotes + more.count('"')
-                if quotes % 2 or len(rest) >= LONGEST_LINE:
-                    raise MeowError("a quotation mark is never closed, or a row is over a million characters long.")
-                block = "".join((numbered, block, rest))
-                last = block[block.rfind("\n") + 1 :]
-                if last.strip(PADDING) and last.count(separator) < len([name for name in self.names if name]) - 1:
-                    self.source.note(f"the last row, {last[:40]!r}, is cut short and was left out.")
-                    block = block.removesuffix(last)
-                yield block.encode()
+        """Whole rows, each block under a header of column numbers."""
+        separator, newline = self._header.separator.encode(), self._header.newline.encode()
+        numbered = separator.join(b"%d" % place for place in range(len(self.names) + 1)) + newline
+        with _utf8(self.source, self._encoding) as stream:
+            stream.read(self._header.end)
+            rest = b""
+            while block := stream.read(BLOCK):
+                end = block.rfind(newline) + 1
+                quotes = rest.count(b'"') + (block.count(b'"', 0, end) if b'"' in block else 0)
+                while end and quotes % 2:  # that line ends inside a quoted cell
+                    earlier = block.rfind(newline, 0, end - 1) + 1
+                    quotes, end = quotes - block.count(b'"', earlier, end), earlier
+                if end:
+                    yield b"".join((numbered, rest, memoryview(block)[:end]))
+                rest = block[end:] if end else rest + block
+                if len(rest) > LONGEST_ROW:
+                    break
+        if rest.count(b'"') % 2 or len(rest) > LONGEST_ROW:
+            raise MeowError("a quotation mark is never closed, or a row is over a million characters long.")
+        if rest.count(separator) >= sum(map(bool, self.names)) - 1:
+            yield numbered + rest
+        elif last := rest.decode(errors="replace").strip(PADDING):
+            self.source.note(f"the last row, {last[:40]!r}, is cut short and was left out.")
 
 
 def headers(source: Source, encoding: str) -> Iterator[Header]:
     """The first lines of a text file, each cut at the separator that it holds most."""
-    with _text(source, encoding, errors="replace") as text:
-        lines = itertools.islice(iter(lambda: text.readline(1 << 16), ""), HEADER_LINES)
-        for number, line in enumerate(lines, 1):
-            separator = max(_SEPARATORS, key=line.count)
-            if line.strip(PADDING + separator):
-                yield Header(number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+    with _utf8(source, encoding) as stream:
+        head = stream.read(HEAD)
+    start = len(head) - len(head.removeprefix(codecs.BOM_UTF8))
+    newline = "\r" if b"\r" in head and b"\n" not in head else "\n"
+    for number, raw in enumerate(head[start:].split(newline.encode(), HEADER_LINES)[:HEADER_LINES], 1):
+        line, end = raw.decode(errors="replace").replace("\r", "").replace("\n", ""), start + len(raw) + 1
+        separator = max(_SEPARATORS, key=line.count)
+        if line.strip(PADDING + separator):
+            names = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            yield Header(names, separator, newline, number, start, end)
+        start = end
 
 
-def _text(source: Source, encoding: str, errors: str = "strict") -> io.TextIOWrapper:
-    return io.TextIOWrapper(source.open(), "utf-8-sig" if encoding == "utf-8" else encoding, errors)
+def _utf8(source: Source, encoding: str) -> IO[bytes]:
+    stream = source.open()
+    return stream if encoding == "utf-8" else pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
+
+
+def _ahead(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """The same blocks, each read and unpacked in another thread while the one before it is parsed."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, b"")
+        while block := coming.result():
+            coming = pool.submit(next, blocks, b"")
+            yield block

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from typing import cast
 
 import polars as pl
 import pyarrow as pa
@@ -53,7 +54,7 @@ class Times:
         if column.dtype.is_float():
             column = column.round(6)  # an epoch time in a float has no more to give
         text = column if column.dtype.is_integer() else column.cast(pl.String)
-        known = text.drop_nulls()
+        known = text.drop_nulls() if text.has_nulls() else text
         if known.is_empty():
             return pl.Series(dtype=pl.Int64).extend_constant(None, len(column))
         typical = str(known[len(known) // 2]).strip(PADDING)
@@ -80,9 +81,9 @@ class Times:
     def _epoch_unit(self, known: pl.Series) -> int | None:
         if self._spelling:
             return EPOCH_UNITS.get(self._spelling)
-        sample = known.gather_every(len(known) // 15 + 1).cast(pl.String).str.strip_chars(PADDING)
-        numbers = sample.cast(pl.Float64, strict=False).drop_nulls().sort()
-        if numbers.is_empty():
+        sample = [str(known[row]).strip(PADDING) for row in range(0, len(known), len(known) // 15 + 1)]
+        numbers = sorted(float(cell) for cell in sample if re.fullmatch(r"\d+\.?\d*([eE]\+?\d+)?", cell))
+        if not numbers:
             return None
         if any(rounded := [cell for cell in sample if re.fullmatch(r"\d\.?\d{0,8}[eE]\+?\d+", cell)]):
             raise MeowError(f"the time {rounded[0]} has lost its last digits, as in a spreadsheet; export it as text.")
@@ -134,18 +135,20 @@ class Times:
 
 def _from_iso(text: pl.Series, typical: str) -> pl.Series | None:
     """Arrow reads clean ISO 8601 ten times as fast as a general parser."""
-    match = re.fullmatch(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(Z|[+-][\d:]+)?", typical)
+    match = re.fullmatch(r"\d{4}([-./])\d\d\1\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(Z|[+-][\d:]+)?", typical)
     if match and str(text.min()) >= "1970" and str(text.max()) < "2200" and (text.str.len_bytes() > 18).all():
+        text = text if match[1] == "-" else text.str.replace(match[1], "-", literal=True, n=2)
         with contextlib.suppress(pa.ArrowInvalid):
-            return pl.Series(text.to_arrow().cast(pa.timestamp("ns", "UTC" if match[1] else None)))
+            return pl.Series(text.to_arrow().cast(pa.timestamp("ns", "UTC" if match[2] else None)))
     return None
 
 
 def _from_epoch(counts: pl.Series, unit: int) -> pl.Series:
-    whole = counts.cast(pl.Int64, strict=False)
+    whole = counts if counts.dtype == pl.Int64 else counts.cast(pl.Int64, strict=False)
     if whole.null_count() > counts.null_count():  # fractions, kept exact
         billionths = counts.cast(pl.String).str.strip_chars(PADDING).cast(pl.Decimal(38, 9), strict=False).to_physical()
         whole, unit = (billionths // (SECOND // unit)).cast(pl.Int64, strict=False), 1
-    sound = whole.is_between(0, LATEST * SECOND // unit)
-    whole = whole if sound.all() else whole.set(~sound, None)
+    latest = LATEST * SECOND // unit
+    if not 0 <= cast(int, whole.min() or 0) <= cast(int, whole.max() or 0) <= latest:
+        whole = whole.set(~whole.is_between(0, latest), None)
     return whole * unit if unit > 1 else whole
