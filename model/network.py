@@ -34,6 +34,14 @@ def split_heads(qkv: Tensor) -> tuple[Tensor, ...]:
     return qkv.unflatten(-1, (3, -1, HEAD)).permute(2, 0, 3, 1, 4).unbind()
 
 
+def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+    """Scaled dot-product attention over (rows, heads, length, HEAD), among the keys that `mask` allows."""
+    if q.is_cpu and q.requires_grad and q.dtype == torch.bfloat16:  # the fused backward is 3 to 7 times slower here
+        scores = (q * HEAD**-0.5) @ k.mT
+        return scores.add_(torch.where(mask, 0.0, -torch.inf).to(q.dtype)).softmax(-1) @ v
+    return F.scaled_dot_product_attention(q, k, v, mask)
+
+
 def band_attention(q: Tensor, k: Tensor, v: Tensor, present: Tensor, window: int) -> Tensor:
     """Each query attends to the present keys among the last `window`, a block at a time so that time is linear.
 
@@ -48,8 +56,18 @@ def band_attention(q: Tensor, k: Tensor, v: Tensor, present: Tensor, window: int
         mask = (age >= 0) & (age < window)
         if gaps:  # an absent step still sees itself: an empty softmax would be NaN
             mask = mask & (present[:, None, None, oldest:end] | (age == 0))
-        parts.append(F.scaled_dot_product_attention(queries, k[:, :, oldest:end], v[:, :, oldest:end], mask))
+        parts.append(attention(queries, k[:, :, oldest:end], v[:, :, oldest:end], mask))
     return torch.cat([part.transpose(1, 2) for part in parts], 1).flatten(2)  # (rows, time, width)
+
+
+class Dropout(nn.Dropout):
+    """On a CPU, `nn.Dropout` spends a tenth of a training step on random numbers; here one draw serves four values."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.p and x.is_cpu):
+            return super().forward(x)
+        bits = torch.empty(x.numel() // 4, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+        return x * (bits.view(x.shape) >= round(self.p * 2**16) - 2**15).to(x.dtype) / (1 - self.p)
 
 
 class CrossStock(nn.Module):
@@ -65,7 +83,7 @@ class CrossStock(nn.Module):
         q, k, v = split_heads(self.qkv(h.transpose(1, 2).flatten(0, 1)))
         seen = present.transpose(1, 2).flatten(0, 1)
         seen = seen | ~seen.any(1, keepdim=True)  # an empty softmax would be NaN
-        mixed = F.scaled_dot_product_attention(q, k, v, seen[:, None, None, :])
+        mixed = attention(q, k, v, seen[:, None, None, :])
         return self.out(mixed.transpose(1, 2).flatten(2)).unflatten(0, (len(h), -1)).transpose(1, 2)
 
 
@@ -78,7 +96,7 @@ class Block(nn.Module):
         self.feed_norm = nn.RMSNorm(config.width, EPSILON)
         self.gate_up = nn.Linear(config.width, 2 * config.hidden)
         self.down = nn.Linear(config.hidden, config.width)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, h: Tensor, attend: Attend) -> Tensor:
         h = h + self.dropout(self.out(attend(self.qkv(self.attention_norm(h)))))
@@ -95,7 +113,7 @@ class Network(nn.Module):
         self.stock = nn.Embedding(config.stocks + 1, config.embedding)
         self.stock_project = nn.Linear(config.embedding, config.width, bias=False)
         self.input_norm = nn.RMSNorm(config.width, EPSILON)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
         self.cross = CrossStock(config)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.blocks))
         self.output_norm = nn.RMSNorm(config.width, EPSILON)

@@ -35,14 +35,17 @@ class Dataset:
     def __init__(self, files: TickFiles, clock: Clock, feed: Feed, folder: Path) -> None:
         self.files, self.clock, self.feed, self.folder = files, clock, feed, folder
         code = [source_digest(ROOT / path) for path in ("features/offline.py", "marketdata/files.py")]
-        self._recipe = json.dumps([VERSION, code, clock.to_dict(), feed.to_dict(), files.timezone], sort_keys=True)
+        self._recipe = json.dumps([VERSION, code, clock.to_dict(), feed.depth, feed.fields, feed.lot, files.timezone])
         self._folders: dict[dt.date, Path] = {}
+
+    def key(self, day: dt.date) -> str:
+        """Changes whenever the day's factors may have."""
+        return f"{day}-{hashlib.sha256((self._recipe + self.files.fingerprint(day)).encode()).hexdigest()[:16]}"
 
     def get(self, day: dt.date) -> Steps | None:
         """A whole day, its arrays read-only maps of the cache; None if it has no tick in trading hours."""
         if day not in self._folders:
-            key = hashlib.sha256((self._recipe + self.files.fingerprint(day)).encode()).hexdigest()[:16]
-            folder = self.folder / f"{day}-{key}"
+            folder = self.folder / self.key(day)
             if not folder.is_dir():
                 self._write(day, folder)
             self._folders[day] = folder

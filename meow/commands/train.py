@@ -1,0 +1,73 @@
+"""`meow train`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from marketdata.errors import MeowError
+from meow import options
+
+
+def _option(help: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=help, show_default=False, **more)
+
+
+def train(
+    files: options.Files,
+    out: Annotated[Path, _option("The checkpoint to write, a .safetensors file.")],
+    market: options.MarketName = None,
+    timezone: options.Timezone = None,
+    hours: options.HoursText = None,
+    step: options.Step = None,
+    val_days: Annotated[int | None, _option("Days that choose and calibrate the model; by default a tenth.")] = None,
+    test_days: Annotated[int | None, _option("The last days, which are held out; by default a tenth.")] = None,
+    last_days: Annotated[int | None, _option("Use only the newest days, all three parts included.", min=2)] = None,
+    recipe: Annotated[str | None, _option("default, reference or full.")] = None,
+    size: Annotated[str | None, _option("base (the default) or small.")] = None,
+    epochs: Annotated[float | None, _option("Passes over the training days, at most.")] = None,
+    seed: Annotated[int | None, _option("The same seed, settings and data give the same model.")] = None,
+    horizons: Annotated[str | None, _option("In steps; by default 1,6,12,24.")] = None,
+    members: Annotated[int | None, _option("Bag this many networks, each on its own bootstrap draw.")] = None,
+    labels: Annotated[str | None, _option("horizon, barrier-spans (for the weights alone) or barrier.")] = None,
+    sampling: Annotated[str | None, _option("all, thin, bag (by uniqueness) or sequential (bootstrap).")] = None,
+    uniqueness: Annotated[float | None, _option("Weigh labels by uniqueness to this power, from 0 to 1.")] = None,
+    attribution: Annotated[bool | None, _option("Weigh labels by their share of the returns.")] = None,
+    decay: Annotated[float | None, _option("The oldest label's weight; below 0, the share that gets none.")] = None,
+    class_weights: Annotated[str | None, _option("balanced, or weights for down, flat and up, like 2,1,2.")] = None,
+    more: Annotated[list[str] | None, _option("Any other setting; repeatable.", "--set", metavar="NAME=VALUE")] = None,
+    parent: Annotated[Path | None, _option("Go on from this model's weights.", "--from", metavar="MODEL")] = None,
+    repeat: Annotated[Path | None, _option("Take this model's settings, clock and days.", metavar="MODEL")] = None,
+    cache: Annotated[Path | None, _option("Keep each day's factors in this folder, for later runs.")] = None,
+    mapping: options.Mapping = None,
+    device: options.Device = "auto",
+) -> None:
+    """Train a model on tick files. After an interruption, the same command resumes."""
+    if out.suffix != ".safetensors" or out.is_dir():
+        raise MeowError(f"Cannot write a checkpoint to {out}: give --out a file name that ends in .safetensors.")
+    named = {"size": size, "epochs": epochs, "seed": seed, "horizons": horizons, "members": members, "labels": labels}
+    named |= {"sampling": sampling, "uniqueness": uniqueness, "attribution": attribution, "decay": decay}
+    named |= {"class_weights": class_weights}
+    changes = {name: value for name, value in named.items() if value is not None}
+    for name, _, value in (item.partition("=") for item in more or ()):
+        changes[name.replace("-", "_")] = value
+
+    from marketdata.files import TickFiles
+    from marketdata.writing import refuse_overwrite
+    from meow.clocks import choose_clock, preset
+    from model.checkpoint import Checkpoint
+    from training import cluster
+    from training.job import Job
+
+    with cluster.joined(device) as device:
+        logging.basicConfig(format="%(message)s")
+        logging.getLogger("meow").setLevel(logging.ERROR if cluster.rank() else logging.INFO)
+        job = Job(out, *(Checkpoint.load(path) if path else None for path in (parent, repeat)))
+        settings = job.settings(recipe, changes)
+        usual = preset(market) if market else job.model.clock if job.model else None
+        with TickFiles(files, timezone or (usual.hours.timezone if usual else None), mapping) as ticks:
+            for path in out, job.weights:
+                refuse_overwrite(path, [*filter(None, (parent, repeat)), *ticks.paths])
+            clock = choose_clock(usual or ticks.market, ticks.timezone, hours, step)
+            job.run(ticks, clock, job.split(ticks, clock, val_days, test_days, last_days), settings, device, cache)

@@ -1,0 +1,116 @@
+"""Everything that decides a training run besides its data, and the three named recipes."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+
+from marketdata.errors import MeowError
+from training.labels import HORIZONS
+
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    """The defaults are the default recipe. docs/training.md explains each field."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    size: Literal["base", "small"] = "base"
+    horizons: tuple[Annotated[int, Field(ge=1)], ...] = Field(HORIZONS, min_length=1, max_length=16)
+    seed: int = Field(0, ge=0, lt=2**63)
+    members: int = Field(1, ge=1, le=32)
+
+    # How long. A token is one symbol at one step.
+    epochs: float = Field(6, gt=0, le=10_000)
+    max_tokens: Annotated[int, Field(ge=1)] | None = 8_000_000
+    patience: int = Field(3, ge=1)
+
+    # Labels and their weights
+    labels: Literal["horizon", "barrier-spans", "barrier"] = "horizon"
+    barrier: Positive = 1.0
+    softness: Positive = 3.0
+    sampling: Literal["all", "thin", "bag", "sequential"] = "all"
+    uniqueness: Share = 0.7
+    attribution: bool = False
+    decay: float = Field(1.0, gt=-1, le=1)
+    class_weights: Literal["balanced"] | tuple[Positive, Positive, Positive] | None = None
+
+    # Batches
+    batch_tokens: int = Field(2048, ge=16, le=2**20)
+    crop: int = Field(32, ge=1, le=4096)
+    crop_symbols: int = Field(32, ge=1, le=4096)
+    long_share: Share = 0.1
+    mirror: bool = True
+    symbol_dropout: Share = 0.1
+
+    # The optimiser
+    start: Literal["quiet", "ridge", "random"] = "quiet"
+    optimizer: Literal["muon", "adamw"] = "muon"
+    learning_rate: float = Field(3e-3, gt=0, le=1e6)
+    final_learning_rate: float = Field(1e-5, ge=0, le=1e6)
+    warmup: Share = 0.05
+    weight_decay: float = Field(0, ge=0, le=1e6)
+    memory: Positive | None = 4.0
+    dropout: float = Field(0.0, ge=0, le=0.9)
+
+    @field_validator("horizons", "class_weights", "max_tokens", "memory", mode="before")
+    @classmethod
+    def _from_text(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, str) and ("," in value or info.field_name == "horizons"):
+            return value.split(",")
+        return None if value == "none" else value
+
+    @field_validator("horizons")
+    @classmethod
+    def _rising(cls, horizons: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted(set(horizons)))
+
+    @classmethod
+    def parse(cls, values: dict[str, Any]) -> Self:
+        """Settings as a checkpoint stores them, or as text from the command line."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = str(problem["loc"][0])
+            if problem["type"] == "extra_forbidden":
+                raise MeowError(f"Unknown setting {name!r}: choose from {', '.join(cls.model_fields)}.") from None
+            raise MeowError(f"The setting {name} cannot be {values[name]!r}: {problem['msg'].lower()}.") from None
+
+    @classmethod
+    def recipe(cls, name: str = "default", **changes: Any) -> Self:
+        if name not in RECIPES:
+            raise MeowError(f"Unknown recipe {name!r}: choose from {', '.join(RECIPES)}.")
+        return cls.parse(RECIPES[name]).but(**changes)
+
+    def but(self, **changes: Any) -> Self:
+        """A changed copy. Asking for epochs lifts the cap on tokens; asking for members gives each its own draw."""
+        implied: dict[str, Any] = {"max_tokens": None} if "epochs" in changes else {}
+        settings = self.parse(self.to_dict() | implied | changes)
+        if settings.members > self.members and settings.sampling == "all" and "sampling" not in changes:
+            return settings.but(sampling="sequential")
+        return settings
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "reference": {
+        "epochs": 30,
+        "uniqueness": 0,
+        "long_share": 1,
+        "mirror": False,
+        "start": "random",
+        "optimizer": "adamw",
+        "learning_rate": 2e-4,
+        "final_learning_rate": 1e-5,
+        "warmup": 0.1,
+        "weight_decay": 0.5,
+        "memory": None,
+        "dropout": 0.2,
+    },
+    "full": {"labels": "barrier-spans", "uniqueness": 1, "sampling": "sequential", "attribution": True, "decay": 0.5},
+}
