@@ -4,14 +4,14 @@ import functools
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from features.steps import Steps
 from model.checkpoint import Checkpoint
 from model.devices import on_device, resolve_device
 from model.network import band_attention, rope_angles, rotate, split_heads
 
-CELLS = 8192  # stocks times steps in one pass: bounds the memory of the activations
+CELLS = 2048  # stocks times steps in one pass: the activations stay in the processor's cache
 MIN_STEPS = 32  # fewer, and copying the carried keys and values costs more than the pass
 
 
@@ -24,6 +24,10 @@ class DayPass:
     def __init__(self, checkpoint: Checkpoint, device: str = "cpu") -> None:
         self.checkpoint, self.device = checkpoint, resolve_device(device)
         self.members = [on_device(member, self.device) for member in checkpoint.members]
+        if self.device.type == "cpu" and torch.backends.mkldnn.is_available():
+            for layer in nn.ModuleList(self.members).modules():
+                if isinstance(layer, nn.Linear):
+                    layer.forward = functools.partial(_onednn_linear, layer.weight, layer.bias)  # type: ignore[method-assign]
         self.past: dict[tuple[int, int], tuple[Tensor, ...]] = {}  # by member and block: keys, values, present
         self.position: int | None = None
 
@@ -65,6 +69,11 @@ class DayPass:
             k, v, present = torch.cat([keys, k], 2), torch.cat([values, v], 2), torch.cat([seen, present], 1)
         self.past[block] = k[:, :, 1 - window :], v[:, :, 1 - window :], present[:, 1 - window :]
         return band_attention(rotate(q, angles), k, v, present, window)
+
+
+def _onednn_linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    """The same float32 product as `F.linear`, which goes through MKL at half the speed on AMD processors."""
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
 def _with_rows(past: Tensor, rows: int) -> Tensor:
