@@ -13,7 +13,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service import guard, ingest, reads, replies
+from service.monitor import Status
 from service.node import Node
+from service.page.document import page
 from service.refusal import Refusal
 from service.replies import problems
 
@@ -27,7 +29,7 @@ def create_app(node: Node, key: str | None) -> ASGIApp:
     api = _api(node, take_ticks)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        """Guards every route, and answers the two busy ones without FastAPI's routing, which costs more than they do."""
+        """Guards every route, and answers the two busy ones itself: FastAPI's routing costs more than they do."""
         if scope["type"] != "http":
             return await api(scope, receive, send)
         method, path = scope["method"], scope["path"]
@@ -41,6 +43,8 @@ def create_app(node: Node, key: str | None) -> ASGIApp:
                 response = reads.predictions(node, horizon)
         except Refusal as refusal:
             response = _refuse(node, refusal)
+            if (method, path, refusal.status) == ("GET", "/", 401):  # the page asks for the key
+                response = page(401, refusal.headers)
         return await response(scope, receive, send)
 
     return app
@@ -87,7 +91,7 @@ def _api(node: Node, take_ticks: ingest.Ingest) -> FastAPI:
         openapi_extra=snapshot_description,
     )
     async def snapshot(request: Request) -> Response:
-        """Take ticks. When this returns they are stored, and the forecasts of the steps that they closed are readable."""
+        """Take ticks. On return they are stored, and the forecasts of the steps that they closed are readable."""
         return as_json(await take_ticks(request))
 
     @api.get(
@@ -153,6 +157,15 @@ def _api(node: Node, take_ticks: ingest.Ingest) -> FastAPI:
     async def metrics() -> Response:
         """For Prometheus."""
         return Response(generate_latest(node.engine.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @api.get("/status", response_model=Status)
+    async def status(symbol: str = "") -> Response:
+        """The feed's state, live skill, drift and latency, as the live page shows them."""
+        return as_json(node.monitor.status(symbol))
+
+    @api.get("/", include_in_schema=False)
+    async def live_page() -> Response:
+        return page()
 
     describe = api.openapi
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from marketdata.errors import MeowError
-from marketdata.hours import SECOND
 from model.checkpoint import Checkpoint
 from service.engine import Engine
-from service.forecast import STATUSES, Publication
+from service.forecast import Publication
 from service.intake import Submission
 from service.listeners import Listeners
+from service.monitor import Monitor
 from service.predictor import Predictor
 from service.refusal import Refusal
 from service.settings import Settings
@@ -46,14 +45,16 @@ class Node:
         self.worker, self.listeners = Worker(self.engine, store, self._deliver), Listeners()
         self.engine.on_step.append(self._announce)
         self._reloading = asyncio.Lock()
-        self._export_gauges()
+        self.monitor = Monitor(self)
 
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()
         self.worker.thread.start()
+        self.monitor.start()
 
     def stop(self) -> None:
         self.worker.stop()
+        self.monitor.stop()
         self.store.close()
 
     def ask(self, work: Submission | Callable[[], Any], started: float = 0) -> asyncio.Future[Any]:
@@ -73,7 +74,6 @@ class Node:
                 log.error("the model was not reloaded", extra={"reason": str(error)})
                 raise Refusal(422, f"The old model is still serving. {error}") from None
             await self.ask(lambda: self.engine.use(predictor))
-            self._export_model()
             log.info("the model was reloaded", extra={"model": predictor.checkpoint.id})
 
     def _prepare(self) -> Predictor:
@@ -94,45 +94,6 @@ class Node:
     def _announce(self, publication: Publication, _: np.ndarray) -> None:
         if self.listeners.all:
             self._loop.call_soon_threadsafe(self.listeners.tell, publication)
-
-    def _export_model(self) -> None:
-        checkpoint, forecaster = self.engine.predictor.checkpoint, self.engine.predictor.forecaster
-        labels = {"id": checkpoint.id, "device": forecaster.device, "precision": forecaster.precision}
-        self.engine.metrics.model.info(labels | {"simulated": str(checkpoint.feed.simulated).lower()})
-
-    def _export_gauges(self) -> None:
-        engine, worker, gauge = self.engine, self.worker, self.engine.metrics.gauge
-        self._export_model()
-        gauges: dict[tuple[str, str], Callable[[], float]] = {
-            ("ready", "1 while the store answers and the state is loaded"): lambda: not worker.trouble,
-            ("writer", "1 on the namespace's writer"): lambda: worker.role == "writer",
-            ("live", "1 on a live feed, 0 on a replay"): lambda: engine.state.live,
-            ("symbols", "Symbols seen today"): lambda: len(p.gate.symbols) if (p := engine.state.pipeline) else 0,
-            ("feed_mismatch", "1 while replies warn of a feed mismatch"): lambda: bool(engine.warnings),
-            ("listeners", "Clients waiting for steps"): lambda: len(self.listeners.all),
-            ("step_seconds", "The length of a step"): lambda: engine.state.clock.step / SECOND,
-            ("market_open", "1 while the wall clock is in trading hours"): self._market_open,
-            ("step_lag_seconds", "The wall clock less the latest step's end"): lambda: self._since(lambda p: p.ts),
-            ("forecast_age_seconds", "Time since the latest step was computed"): lambda: self._since(
-                lambda p: p.forecast.computed_at
-            ),
-        }
-        for (name, description), read in gauges.items():
-            gauge(name, description).set_function(read)
-        forecasts = gauge("forecasts", "Symbols in the latest step, by status", "status")
-        for code, status in enumerate(STATUSES):
-            forecasts.labels(status).set_function(lambda code=code: self._count(code))  # type: ignore[misc]
-
-    def _market_open(self) -> bool:
-        hours, now = self.engine.state.clock.hours, self.engine.now()
-        return any(start <= now <= end for start, end in hours.bounds(hours.day_of(now)))
-
-    def _since(self, moment: Callable[[Publication], int]) -> float:
-        return (self.engine.now() - moment(latest)) / SECOND if (latest := self.engine.latest) else math.nan
-
-    def _count(self, status: int) -> int:
-        latest = self.latest()
-        return int((latest.forecast.status[latest.forecast.step.present] == status).sum()) if latest else 0
 
 
 def _resolve(jobs: list[Job]) -> None:

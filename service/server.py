@@ -39,15 +39,16 @@ class Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: Settings, listener: socket.socket | None = None) -> None:
     logs.configure()
     torch.set_num_threads(1)  # the decoder has threads of its own, and idle OpenMP ones would spin
     checkpoint = Checkpoint.load(settings.model)
-    listen(settings).close()  # a port in use is worth knowing before the kernels compile
+    if listener is None:
+        listen(settings).close()  # a port in use is worth knowing before the kernels compile
     store = open_store(settings, checkpoint)
     _reach(store)
     node = Node(settings, checkpoint, store)
-    server, listener = Server(node, guard.api_key(settings)), listen(settings)
+    server, listener = Server(node, guard.api_key(settings)), listener or listen(settings)
     forecaster = node.engine.predictor.forecaster
     log.info(
         "serving",

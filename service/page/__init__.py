@@ -1,0 +1,1 @@
+"""The live page: its markup, style and script, served as one document."""
