@@ -29,8 +29,9 @@ from model.cuda_decoder import CudaDecoder
 from model.daypass import DayPass
 from model.devices import resolve_device
 from model.forecaster import Forecaster
-from model.network import Network, rope_angles, rotate, split_heads
+from model.network import Network, rotate, split_heads
 from model.probe import BOUNDS, START, difference
+from model.rope import angles_at
 from training.step import Batch, Trainer
 
 REHEARSAL = ModelConfig(width=64, blocks=1, hidden=64, window=32)
@@ -81,7 +82,7 @@ def _agreement(checkpoint: Checkpoint, device: torch.device, precision: str) -> 
     present = (np.arange(len(symbols)) < counts[:, None]) & (random.random((steps, len(symbols))) > 0.05)
     factors = random.standard_normal((*present.shape, config.factors), np.float32)
     x, ids = checkpoint.scaler.transform(factors), checkpoint.ids(symbols)
-    angles = np.hstack(list(rope_angles(START, steps).numpy()))
+    angles = angles_at(START + np.arange(steps))
     decoder, out = CudaDecoder(checkpoint.members[0], precision, 100, device), np.zeros((*present.shape, 4), np.float32)
     for day in (-x[: steps // 3], x):
         for age, (known, count) in zip(range(len(day)), itertools.pairwise([0, *counts.tolist()]), strict=False):
@@ -102,7 +103,7 @@ def _step(checkpoint: Checkpoint, device: torch.device, repeats: int) -> list[Ro
     """From factors in host memory to forecasts in host memory, with full windows."""
     config, symbols, gpu = checkpoint.config, checkpoint.symbols, device.type == "cuda"
     x = np.random.default_rng(0).standard_normal((len(symbols), config.factors), np.float32)
-    present, angles = np.ones(len(symbols), bool), rope_angles(1, 1).numpy().ravel()
+    present, angles = np.ones(len(symbols), bool), angles_at(1)
     timings, outputs, warmup = [], [], config.window if gpu else 0
     for kind in (CudaDecoder, CompiledDecoder):
         decoder, ages = kind(checkpoint.members[0], "float16", len(symbols), device), itertools.count()

@@ -20,6 +20,7 @@ from model.vectors import numba_config
 
 TYPES = {"int8": (np.int16, np.int8), "float32": (np.float32, np.float32)}  # of the products, and of the cache
 MAX_THREADS = 16
+READY, SPARE = 512, 32  # the most known symbols, and the new ones, whose cache is resident from the start
 
 
 class CpuDecoder:
@@ -36,6 +37,8 @@ class CpuDecoder:
             "input_gain": _joined([_array(network.input_norm.weight)]),
         }
         self._allocate(capacity)
+        # A page's first use is slow, so the room that the known symbols will take is not left to the day's first step.
+        self.state.cache[:, : min(self.config.stocks, READY) + SPARE] = 0
 
     def admit(self, first: int, ids: np.ndarray, age: int) -> None:
         """Give the slots from `first` on to these embedding rows, with no past, before the day's step number `age`."""

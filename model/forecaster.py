@@ -11,12 +11,11 @@ from model.checkpoint import Checkpoint
 from model.cpu_decoder import CpuDecoder
 from model.cuda_decoder import CudaDecoder
 from model.devices import resolve_device
-from model.network import rope_angles
 from model.probe import BOUNDS, Probe
+from model.rope import angles_at
 
 PRECISIONS = {"cpu": ("int8", "float32"), "cuda": ("float16", "float32")}  # fastest first
 MARGIN = 0.5  # the share of its bound that a path may use on the probe while a more exact one is to be had
-ANGLES = 512  # steps of RoPE angles computed at a time
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +45,6 @@ class Forecaster:
         if not self._paths:
             choices = ", ".join(PRECISIONS[devices[0].type])
             raise MeowError(f"There is no precision {precision!r} on {devices[0].type}: choose auto, {choices}.")
-        self._angles_from, self._angles = 0, np.zeros((0, 0), np.float32)
         self._take_next_path()
 
     def reset(self) -> None:
@@ -99,9 +97,7 @@ class Forecaster:
             for decoder in self._decoders:
                 decoder.admit(known, ids, self._age)
             self.symbols = list(symbols)
-        if not 0 <= position - self._angles_from < len(self._angles):
-            self._angles_from, self._angles = position, np.hstack(list(rope_angles(position, ANGLES).numpy()))
-        angles = self._angles[position - self._angles_from]
+        angles = angles_at(position)
         outputs = [decoder.step(x, present, angles, self._age) for decoder in self._decoders]
         self._start, self._age = position - self._age, self._age + 1
         return sum(outputs[1:], outputs[0]) / np.float32(len(outputs))
