@@ -9,16 +9,12 @@ pairs is proposed from old weights, in one sweep along the bars, and each in tur
 probability `(1 + old d[t]) / (1 + d[t])`. This is rejection sampling, and exact. No step looks at a whole span.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 from numpy.typing import ArrayLike
 
 from marketdata.errors import MeowError
 from marketdata.jit import kernel
+from model.vectors import prefetch
 from training.spans import MAX_LABELS, Segments, between, checked, count, extend, indices, overlaps
 from training.weights import average_uniqueness
 
@@ -98,18 +94,9 @@ def out_of_bag(start: ArrayLike, end: ArrayLike, drawn: ArrayLike) -> np.ndarray
     return np.flatnonzero(~overlaps(start, end, start[drawn], end[drawn]))
 
 
-@intrinsic
-def _prefetch(typing: Any, array: Any, index: Any) -> Any:
-    """Ask the processor to start loading `array.flat[index]`."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        address, flags = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t), (1, 3, 1)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *map(cgutils.int32_t, flags)])  # to write, keep close, data
-
-    return types.void(array, index), emit
+@kernel(inline="always")
+def _prefetch(array: np.ndarray, index: int) -> None:
+    prefetch(array.ctypes.data + np.uint64(index * array.strides[0]))
 
 
 @kernel(inline="always")
@@ -176,7 +163,7 @@ def _propose(
         proposals[i, LIMIT] = int(min(limit, MAX_LABELS))
     for i in range(len(proposals)):  # Fisher-Yates, in a loop of its own so that its cache misses overlap
         ahead = min(i + AHEAD, len(proposals) - 1)
-        _prefetch(proposals, 5 * int(uniforms[ahead, 1] * (ahead + 1)))
+        _prefetch(proposals, int(uniforms[ahead, 1] * (ahead + 1)))
         other = int(uniforms[i, 1] * (i + 1))
         for field in range(5):
             proposals[i, field], proposals[other, field] = proposals[other, field], proposals[i, field]

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import logging
 import math
 import tempfile
 from pathlib import Path
@@ -36,6 +37,7 @@ def evaluate(
         int | None, typer.Option(min=2, metavar="FOLDS", help="Retrain for each stretch of days, on the other days.")
     ] = None,
     embargo: Annotated[int, typer.Option(min=0, help="With --cross-validate: days unused after a test stretch.")] = 1,
+    cache: Annotated[Path | None, typer.Option(help="Keep each day's factors in this folder, for later runs.")] = None,
     mapping: options.Mapping = None,
     device: options.Device = "auto",
 ) -> None:
@@ -62,12 +64,14 @@ def evaluate(
     from training.evaluation.tables import terminal
     from training.evaluation.tally import Costs
 
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("meow").setLevel(logging.INFO)
     checkpoint, old = Checkpoint.load(model), Checkpoint.load(against) if against else None
     baselines = against is None if baselines is None else baselines
     with TickFiles(files, checkpoint.clock.hours.timezone, mapping) as ticks, scratch() as folder:
         for path in filter(None, (report, json_file)):
             refuse_overwrite(path, [model, against or model, *ticks.paths])
-        data = Dataset(ticks, checkpoint.clock, checkpoint.feed, folder)
+        data = Dataset(ticks, checkpoint.clock, checkpoint.feed, cache or folder)
         contest = Contest(data, checkpoint.horizons, Costs(fee_bps, delay), str(resolve_device(device)))
         if folds := walk_forward or cross_validate:
             from training.evaluation.retraining import retrain

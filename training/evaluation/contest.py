@@ -1,6 +1,5 @@
 """Several forecasters scored on the same rows, a day at a time."""
 
-import dataclasses
 import datetime as dt
 import importlib.util
 import logging
@@ -9,15 +8,18 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from features.steps import Steps
 from marketdata.errors import MeowError
+from marketdata.reading.mapping import LABEL
 from model.checkpoint import Checkpoint
 from model.daypass import DayPass
 from training.dataset import Dataset, chunks
 from training.evaluation import course
 from training.evaluation.tally import Costs, Outcomes, Tally
 from training.labels import forward_returns
+from training.progress import bar
 from training.ridge import Ridge
 from training.split import Split, describe
 
@@ -39,13 +41,12 @@ class Contest:
         self.tallies: dict[str, Tally] = defaultdict(Tally)
         self.notes: list[str] = []
         self.boosting: list[dict[str, Any]] = []  # the size of each LightGBM fit
-        self._course = course.HORIZON in horizons and data.clock.step == course.STEP
+        # True until a day turns out to lack the stored label.
+        self.course_labels = course.HORIZON in horizons and data.clock.step == course.STEP
 
     def network(self, checkpoint: Checkpoint) -> Forecaster:
         """A checkpoint's forecasts, from factors of the depth and fields that it was trained on."""
-        data = self.data
-        if dataclasses.replace(checkpoint.feed, sizes=data.feed.sizes) != data.feed:  # no factor reads the sizes
-            data = Dataset(data.files, data.clock, checkpoint.feed, data.folder)
+        data = Dataset(self.data.files, self.data.clock, checkpoint.feed, self.data.folder)
 
         def forecast(steps: Steps) -> np.ndarray:
             # Another depth can reject other ticks, and so start the day at another step.
@@ -58,7 +59,7 @@ class Contest:
 
     def baselines(self, checkpoint: Checkpoint, split: Split) -> dict[str, Forecaster]:
         """Ridge and LightGBM, fitted to the checkpoint's factors and labels."""
-        log.info("Fitting the baselines on %s", describe(split.train))
+        log.info("Fitting the baselines on %s (--no-baselines skips this)", describe(split.train))
         scaler, ridge = checkpoint.scaler, Ridge(checkpoint.config.factors, len(self.horizons))
         for steps in self.data.steps(split.train):
             returns = forward_returns(steps, self.horizons)
@@ -81,23 +82,22 @@ class Contest:
 
     def score(self, days: Iterable[dt.date], forecasters: Mapping[str, Forecaster]) -> None:
         """Add those of the days that hold a label."""
-        for steps in self.data.steps(days):
-            day, outcomes = steps.schedule.day, Outcomes(steps, self.horizons, self.costs)
-            if np.isnan(outcomes.returns).all():
-                continue
-            log.info("Scoring %s", day)
-            frame = self.data.files.read(day) if self._course else None
-            self._course = frame is not None and course.LABEL in frame.columns  # it needs the label on every day
-            for name, forecaster in forecasters.items():
-                forecasts = forecaster(steps)
-                if not np.isfinite(forecasts).all():
-                    raise MeowError(f"Forecasts of {name!r} are NaN or infinite on {day}.")
-                self.tallies[name].add(outcomes, forecasts)
-                if self._course and frame is not None:
-                    twelve = forecasts[..., self.horizons.index(course.HORIZON)]
-                    self.tallies[name].record("course", course.course_sums(frame, steps, twelve))
-            self.days.append(day)
+        with bar() as progress:
+            for steps in self.data.steps(progress.track(days, description="Scoring")):
+                outcomes = Outcomes(steps, self.horizons, self.costs)
+                if not np.isnan(outcomes.returns).all():
+                    self._add(outcomes, forecasters)
 
-    @property
-    def has_course_labels(self) -> bool:
-        return self._course
+    def _add(self, outcomes: Outcomes, forecasters: Mapping[str, Forecaster]) -> None:
+        steps, day = outcomes.steps, outcomes.steps.schedule.day
+        stored = self.data.files.read(day) if self.course_labels else pl.DataFrame()
+        self.course_labels = LABEL in stored.columns
+        for name, forecaster in forecasters.items():
+            forecasts = forecaster(steps)
+            if not np.isfinite(forecasts).all():
+                raise MeowError(f"Forecasts of {name!r} are NaN or infinite on {day}.")
+            self.tallies[name].add(outcomes, forecasts)
+            if self.course_labels:
+                twelve = forecasts[..., self.horizons.index(course.HORIZON)]
+                self.tallies[name].record("course", course.course_sums(stored, steps, twelve))
+        self.days.append(day)

@@ -5,9 +5,10 @@ import polars as pl
 
 from features.steps import Steps
 from marketdata.hours import MINUTE
+from marketdata.reading.mapping import LABEL
 from training.evaluation.statistics import products
 
-LABEL, HORIZON, STEP = "fret12", 12, MINUTE  # the return over 12 rows of a minute, counted straight through lunch
+HORIZON, STEP = 12, MINUTE  # the label is the return over 12 rows of a minute, counted straight through lunch
 
 
 def course_sums(frame: pl.DataFrame, steps: Steps, forecast: np.ndarray) -> np.ndarray:

@@ -89,7 +89,9 @@ def _parts(result: Json) -> dict[str, list[str]]:
     return {
         "Skill": [
             _plot("By horizon", "Correlation of forecast and return, all rows pooled.", plots.pearson(result)),
-            _plot("Calibration", "Each day's forecasts in deciles. The dotted line is ideal.", plots.calibration(result)),
+            _plot(
+                "Calibration", "Each day's forecasts in deciles. The dotted line is ideal.", plots.calibration(result)
+            ),
             _table("Scores", pooled, tables.skill(result)),
             _table("Against the stored fret12", course, tables.course(result)),
             _table("Mean Pearson by fold", "Days fitted are training + validation days.", tables.folds(result)),

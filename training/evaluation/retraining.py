@@ -40,8 +40,8 @@ def retrain(contest: Contest, checkpoint: Checkpoint, baselines: bool, folds: in
     days = [steps.schedule.day for steps in contest.data.steps(contest.data.files.days)]
     networks, results = [], []
     for number, split in enumerate(plan(days, folds, forward, embargo), 1):
-        log.info("Fold %d of %d: testing on %s", number, folds, describe(split.test))
-        networks.append(network := train(contest.data, split, settings))
+        log.info("Fold %d of %d", number, folds)
+        networks.append(network := train(contest.data, split, settings, contest.device))
         first = len(contest.days)
         rivals = contest.baselines(network, split) if baselines else {}
         contest.score(split.test, {"model": contest.network(network), **rivals})

@@ -90,6 +90,12 @@ def ranks(values: np.ndarray) -> np.ndarray:
     return result
 
 
+def spearman(forecast: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    """The rank correlation along the last axis, over the cells that have a return."""
+    ranked = np.nan_to_num(ranks(np.where(np.isnan(actual), actual, forecast)))
+    return pearson(products(ranked, ranks(actual)).sum(-1))
+
+
 def with_mean(values: np.ndarray) -> np.ndarray:
     """Append the mean over horizons, which are the last axis."""
     return np.concatenate([values, values.mean(-1, keepdims=True)], -1)

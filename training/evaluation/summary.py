@@ -111,7 +111,7 @@ def summarise(contest: Contest, checkpoint: Checkpoint, networks: Sequence[Check
         ],
         "lightgbm": contest.boosting,
     }
-    if contest.has_course_labels:
+    if contest.course_labels:
         result["course"] = {
             name: {key: figure(estimate(SCORES[key][1], tally["course"])) for key in ("pearson", "r2", "mse")}
             | {"rows": int(tally["course"][0].sum())}

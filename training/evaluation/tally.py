@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from features.steps import Steps
-from training.evaluation.statistics import pearson, products, ranks, series
+from training.evaluation.statistics import pearson, products, series, spearman
 from training.labels import forward_returns
 
 QUANTILES = 10
@@ -58,9 +58,6 @@ class Tally:
         """(terms, days, ...)"""
         return np.stack(self._daily[name], 1)
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._daily
-
     def record(self, name: str, sums: np.ndarray) -> None:
         self._daily[name].append(sums)
 
@@ -88,7 +85,7 @@ def _horizon(outcomes: Outcomes, column: int, forecast: np.ndarray) -> dict[str,
         terms = products(p, y)
         by_step.append(terms.sum(2))
         by_symbol += terms.sum(1)
-        rank_ic.append(pearson(products(np.nan_to_num(ranks(np.where(np.isnan(y), y, p))), ranks(y)).sum(2)))
+        rank_ic.append(spearman(p, y))
         late += products(p, y_late).sum((1, 2))
     return {
         "by_step": np.concatenate(by_step, 1),
