@@ -70,6 +70,7 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
     for number in signal.SIGTERM, signal.SIGINT:  # uvicorn raises them again after it has stopped
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
     server.run([listener])
+    gc.unfreeze()  # or Triton, if it is loaded, reports its frozen objects as leaks
     log.info("stopped")
 
 
