@@ -18,7 +18,7 @@ from marketdata.hours import Hours, zone
 from marketdata.reading import tardis
 from marketdata.reading.day import canonical, check_totals, merge
 from marketdata.reading.format import Format, Reading
-from marketdata.reading.mapping import Mapping
+from marketdata.reading.mapping import mapped
 from marketdata.reading.recognise import NotTicks, recognise
 from marketdata.reading.sources import Source, find_sources
 from marketdata.reading.spool import Piece, Spool
@@ -51,7 +51,7 @@ class TickFiles:
         self._notices: set[str] = set()
         with contextlib.ExitStack() as stack:
             sources = find_sources(map(Path, paths), self._notice, stack)
-            files = self._recognise(sources, Mapping.load(Path(mapping)).format() if mapping else None, stack)
+            files = self._recognise(sources, mapped(Path(mapping)) if mapping else [], stack)
             self.paths = list(dict.fromkeys(table.source.path for _, table in files))
             self.formats = Counter(format.name for format, _ in files)
             self.timezone = zone(timezone).key if timezone else _own_zone(files)
@@ -96,13 +96,13 @@ class TickFiles:
         self._stack.close()
 
     def _recognise(
-        self, sources: list[Source], mapped: Format | None, stack: contextlib.ExitStack
+        self, sources: list[Source], formats: list[Format], stack: contextlib.ExitStack
     ) -> list[tuple[Format, Table]]:
         files, skipped = [], defaultdict(list)
         for source in sources:
             with source.blamed():
                 try:
-                    files.append(recognise(source, mapped, stack))
+                    files.append(recognise(source, formats, stack))
                 except NotTicks as reason:
                     if source.named:
                         raise MeowError(str(reason)) from None
@@ -126,9 +126,8 @@ class TickFiles:
         typical = statistics.median_high([count for count in rows.values() if count > 2] or [0])
         stray = {day: count for day, count in rows.items() if typical >= 8 and count <= max(2, typical // 10_000)}
         for day, count in stray.items():
-            self._notice(
-                f"Left out {day}: it holds only {count} stray tick{'s' * (count > 1)}, in {self._pieces[day][0].table.source}."
-            )
+            source = self._pieces[day][0].table.source
+            self._notice(f"Left out {day}: it holds only {count} stray tick{'s' * (count > 1)}, in {source}.")
         days = [day for day, count in counts.items() if count and day not in stray]
         if days and (unquoted := [day for day, count in counts.items() if not count]):
             self._notice(f"Left out the trades of {unquoted[0]}, and of any other day that has no books.")

@@ -108,7 +108,7 @@ class Summary:
         return Hours(timezone, tuple((int(run[0]), int(run[-1]) + 1) for run in runs if len(run) > longest // 10))
 
     def fitting_market(self, timezone: str, implied: Market | None) -> Market:
-        """The format's market, or a preset that the ticks fill, or else their own hours; with a step that suits them."""
+        """The format's market, a preset that the ticks fill, or their own hours; with a step that suits them."""
 
         def fits(market: Market) -> bool:
             hours = market.hours

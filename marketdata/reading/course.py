@@ -10,6 +10,7 @@ import polars as pl
 from marketdata.errors import MeowError
 from marketdata.hours import MINUTE, SECOND, Hours, Market
 from marketdata.reading.format import Format, Later, Reading, timed
+from marketdata.reading.hdf5 import read_frame
 from marketdata.reading.mapping import LABEL
 from marketdata.reading.numbers import LINE
 from marketdata.reading.tables import Table
@@ -63,27 +64,14 @@ def _ticks(table: Table, day: dt.date) -> pl.DataFrame:
 
 
 def _load(table: Table) -> pl.DataFrame:
-    try:
-        import pandas as pd
-        import tables  # noqa: F401
-    except ImportError:
-        raise MeowError('HDF5 needs pandas and PyTables: pip install ".[hdf5]"') from None
     with contextlib.ExitStack() as stack:
-        store = stack.enter_context(pd.HDFStore(table.source.on_disk(stack), "r"))
-        keys = ["/h5"] if "/h5" in store else store.keys()
-        frame = store[keys[0]] if len(keys) == 1 else None
-    if not isinstance(frame, pd.DataFrame):
-        raise MeowError("it does not hold one pandas frame, as a course file does.")
-    frame = frame if {"symbol", "interval"} <= set(frame.columns) else frame.reset_index()
+        frame = read_frame(table.source.on_disk(stack), "h5")
     numbers = ["interval", *_BOOK, *_TRADES, "lastpx"]
-    if missing := [name for name in ("symbol", *numbers) if name not in frame.columns]:
-        raise MeowError(f"it lacks the course's columns {', '.join(missing)}.")
-    numbers += [LABEL] if LABEL in frame.columns else []
-    symbol = pl.Series(frame["symbol"])
-    symbol = (symbol.cast(pl.Int64, strict=False) if symbol.dtype.is_float() else symbol).cast(pl.String)
-    return pl.DataFrame(
-        [symbol.fill_null(""), *(pl.Series(n, frame[n].to_numpy(float), nan_to_null=True) for n in numbers)]
-    )
+    if missing := [name for name in ("symbol", *numbers) if name not in frame or frame[name].dtype.kind not in "iuf"]:
+        raise MeowError(f"it lacks the course's numeric columns {', '.join(missing)}.")
+    numbers += [LABEL] if LABEL in frame else []
+    symbol = pl.Series("symbol", frame["symbol"]).cast(pl.Int64, strict=False).cast(pl.String).fill_null("")
+    return pl.DataFrame([symbol, *(pl.Series(name, frame[name].astype(float), nan_to_null=True) for name in numbers)])
 
 
 FORMAT = Format("MEOW course HDF5", read, market=MARKET, timezone=MARKET.hours.timezone)

@@ -69,7 +69,7 @@ def timed(frame: pl.DataFrame, cells: pl.Series, table: Table) -> pl.DataFrame:
         return frame
     text = pl.col(pl.String).fill_null("").str.strip_chars(PADDING)
     rows = frame.with_columns(cell=cells.cast(pl.String)).filter(pl.col("ts").is_null())
-    filled = [pl.col("cell").str.strip_chars(PADDING) != "", pl.col(pl.Float64).is_not_null()]
+    filled = [pl.col("cell").str.strip_chars(PADDING) != "", pl.col(pl.Float64) != 0]
     bad = rows.filter(pl.any_horizontal(filled)).select(LINE, text)
     if len(bad):
         first = f"{bad['cell'][0][:60]!r} in row {bad[LINE][0]} is not a date and time"
@@ -98,7 +98,9 @@ def symbols(column: pl.Series, table: Table, digits: int | None = 0) -> pl.Serie
     clean = [_ESCAPE.sub("", name.strip(PADDING)) for name in names]
     if digits is None:
         table.codes.update(filter(str.isdecimal, clean))
-    clean = [name.zfill(digits or 0) if name.isdecimal() else name for name in clean]
+    elif digits:  # a code that went through a number may come back as 1, 1.0 or 600,000
+        bare = [re.sub(r"[.,]0$|[.,\s](?=\d{3})", "", name) for name in clean]
+        clean = [code.zfill(digits) if code.isdecimal() else name for name, code in zip(clean, bare, strict=True)]
     return column if clean == names else column.replace_strict(names, clean)
 
 

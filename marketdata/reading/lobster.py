@@ -81,7 +81,8 @@ def _columns(source: Source, names: list[str]) -> pl.DataFrame:
     width = len(first.names) - (first.names[-1].strip() == "")
     names = names[:width]
     header = first.as_data(names + [f"unused{i}" for i in range(len(names), width)])
-    return pl.concat(CsvTable(source, header, "utf-8").chunks([], names))
+    rows = pl.concat(CsvTable(source, header, "utf-8").chunks([], names))
+    return rows.filter(pl.any_horizontal(pl.col(names).is_not_null())) if rows[names[0]].has_nulls() else rows
 
 
 FORMAT = Format("LOBSTER", read, market=MARKETS["us"], timezone=_HOURS.timezone)

@@ -6,7 +6,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal
 
 import msgspec
 import polars as pl
@@ -43,16 +43,7 @@ class Mapping(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     lot_size: _Positive = 1
     columns: dict[str, str | Annotated[list[str], msgspec.Meta(min_length=1)]] = {}
 
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        try:
-            mapping = msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), cls)
-            mapping._check()
-        except (ValueError, LookupError, re.error, msgspec.ValidationError) as error:
-            raise MeowError(f"The mapping {path} is not valid: {str(error).rstrip('.')}.") from None
-        return mapping
-
-    def _check(self) -> None:
+    def check(self) -> None:
         "".encode(self.encoding)
         re.compile(self.file_name)
         zone(self.timezone or "UTC")
@@ -113,23 +104,21 @@ class Mapping(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
                 )
             return frame
 
-        dtype = (
-            table.dtype(name) if isinstance(table, ParquetTable) and (name := self._names("ts")[0]) in table else None
-        )
-        if not isinstance(table, ParquetTable) or not isinstance(dtype, pl.Datetime) or len(self._names("ts")) > 1:
+        name, *more = self._names("ts")
+        if not isinstance(table, ParquetTable) or more or self.time_format or name not in table:
             yield from map(convert, table.chunks(*columns))
             return
 
         def load(start: int, rows: int) -> pl.DataFrame:
             return convert(table.rows(start, rows, *columns))
 
+        # Parquet's own statistics tell which day some rows are of, without reading them.
         for start, rows, stored in table.groups(name):
-            span = times.parse(pl.Series(stored, dtype=pl.Int64).cast(dtype)) if stored else pl.Series([None])
-            yield (
-                load(start, rows)
-                if span.has_nulls()
-                else Later(span[0], span[1], functools.partial(load, start, rows), rows)
-            )
+            span = times.parse(pl.Series(stored, dtype=pl.Int64).cast(table.dtype(name))) if stored else None
+            if span is None or span.has_nulls():
+                yield load(start, rows)
+            else:
+                yield Later(span[0], span[1], functools.partial(load, start, rows), rows)
 
     def _names(self, key: str) -> list[str]:
         names = self.columns.get(key, key)
@@ -172,8 +161,28 @@ class Mapping(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
         return divided(column, scale) if scale != 1 else column
 
 
+def mapped(path: Path) -> list[Format]:
+    """What a user's mapping reads. One that names no columns adjusts the schema and each built-in mapping."""
+    try:
+        keys = _keys(path)
+        bases = [{}] if keys.keys() & {"columns", "header"} else _built_in_keys()
+        mappings = [msgspec.convert(base | keys, Mapping) for base in bases]
+        for mapping in mappings:
+            mapping.check()
+    except (ValueError, LookupError, AttributeError, re.error, msgspec.ValidationError) as error:
+        raise MeowError(f"The mapping {path} is not valid: {str(error).rstrip('.')}.") from None
+    return [mapping.format() for mapping in mappings]
+
+
 @functools.cache
 def built_in() -> list[Format]:
     """The schema itself, and the formats that are only a mapping."""
-    files = sorted(Path(__file__).with_name("mappings").glob("*.toml"))
-    return [mapping.format() for mapping in (Mapping(name="Meow tick schema"), *map(Mapping.load, files))]
+    return [msgspec.convert(keys, Mapping).format() for keys in _built_in_keys()]
+
+
+def _built_in_keys() -> list[dict[str, Any]]:
+    return [{"name": "Meow tick schema"}, *map(_keys, sorted(Path(__file__).with_name("mappings").glob("*.toml")))]
+
+
+def _keys(path: Path) -> dict[str, Any]:
+    return tomllib.loads(path.read_text(encoding="utf-8-sig"))

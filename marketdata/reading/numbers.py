@@ -71,7 +71,7 @@ class Numbers:
         first = f"{bad[name][0][:40]!r} in column {name}, row {bad[LINE][0]}, is not a number"
         if len(bad) > max(2, len(column) // 10):
             raise MeowError(f"{first}, and neither are {len(bad) - 1:,} more cells there.")
-        self._note(f"{first}; ticks with such a cell ({len(bad):,}) will be rejected.")
+        self._note(f"{first}; such cells ({len(bad):,}) are read as NaN, which gets a tick rejected.")
 
 
 def divided(column: pl.Series, scale: float) -> pl.Series:

@@ -23,14 +23,14 @@ class NotTicks(Exception):
     """A file that holds no ticks; a folder may have such. The reason is empty where that is obvious."""
 
 
-def recognise(source: Source, mapped: Format | None, stack: contextlib.ExitStack) -> tuple[Format, Table]:
+def recognise(source: Source, mapped: Sequence[Format], stack: contextlib.ExitStack) -> tuple[Format, Table]:
     if source.suffix in _UNREADABLE:
         raise NotTicks(_UNREADABLE[source.suffix])
     if source.suffix in _BY_SUFFIX:
         return _BY_SUFFIX[source.suffix], Table(source, [])
     if not mapped and lobster.NAME.fullmatch(source.name.name):
         return lobster.FORMAT, Table(source, [])
-    formats = [mapped] if mapped else [*built_in(), databento.FORMAT, tardis.SNAPSHOTS, tardis.QUOTES, tardis.TRADES]
+    formats = mapped or [*built_in(), databento.FORMAT, tardis.SNAPSHOTS, tardis.QUOTES, tardis.TRADES]
     if source.suffix in (".parquet", ".pq"):
         parquet = ParquetTable(source, stack)
         candidates: Iterable[tuple[Format, Table]] = ((format, parquet) for format in formats)
@@ -50,7 +50,7 @@ def recognise(source: Source, mapped: Format | None, stack: contextlib.ExitStack
                 f"it has no column {', '.join(missing)}, which a file of this kind ({format.name}) needs.",
                 found,
             )
-    if share >= 0.8 or (share >= 0.5 and source.named) or (mapped and source.named and closest):
+    if share >= 0.8 or (share >= 0.5 and source.named) or (len(mapped) == 1 and source.named and closest):
         raise MeowError(closest)
     if not source.named and (source.suffix == "" or "readme" in source.name.name.lower()):
         raise NotTicks("")

@@ -1,6 +1,7 @@
 """The files behind the paths that a user gives: folders walked, zip archives opened, compression undone."""
 
 import contextlib
+import functools
 import os
 import re
 import shutil
@@ -38,7 +39,7 @@ class Source:
     path: Path
     named: bool  # given by the user, not found in a folder or archive
     notice: Callable[[str], None]
-    archive: zipfile.ZipFile | None = None
+    archive: Callable[[Path], zipfile.ZipFile] | None = None
     member: str = ""
 
     def __str__(self) -> str:
@@ -65,7 +66,7 @@ class Source:
         return str(self.path.resolve()), self.member, status.st_size, status.st_mtime_ns
 
     def open(self) -> IO[bytes]:
-        raw = self.archive.open(self.member) if self.archive else self.path.open("rb")
+        raw = self.archive(self.path).open(self.member) if self.archive else self.path.open("rb")
         return pa.CompressedInputStream(raw, self.compression) if self.compression else raw
 
     def on_disk(self, stack: contextlib.ExitStack) -> Path:
@@ -98,7 +99,7 @@ class Source:
 
 
 def find_sources(paths: Iterable[Path], notice: Callable[[str], None], stack: contextlib.ExitStack) -> list[Source]:
-    """Every file under `paths`, once each. Archives stay open as long as `stack`."""
+    """Every file under `paths`, once each. Archives are closed with `stack`."""
     files: dict[Path, Source] = {}
     for path in paths:
         if not path.exists():
@@ -107,14 +108,16 @@ def find_sources(paths: Iterable[Path], notice: Callable[[str], None], stack: co
             files[path.resolve()] = Source(path, True, notice)
         for found in _walk(path, set()) if path.is_dir() else _companions(path):
             files.setdefault(found.resolve(), Source(found, False, notice))
+    archive = functools.lru_cache(maxsize=4)(zipfile.ZipFile)  # there may be more than a process can hold open
+    stack.callback(archive.cache_clear)
     sources = []
     for file in files.values():
         if file.suffix != ".zip":
             sources.append(file)
             continue
         with file.blamed():
-            archive = stack.enter_context(zipfile.ZipFile(file.on_disk(stack)))
-        members = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.[^./]|__MACOSX)", name)]
+            names = archive(file.path).namelist()
+        members = [name for name in names if not re.search(r"/$|(^|/)(\.[^./]|__MACOSX)", name)]
         sources += [
             Source(file.path, len(members) == 1 and file.named, notice, archive, name) for name in sorted(members)
         ]

@@ -19,6 +19,7 @@ from marketdata.reading.numbers import LINE, PADDING, Numbers
 from marketdata.reading.sources import Source
 
 BLOCK = 1 << 24  # bytes parsed at once
+PARQUET_ROWS = 1 << 19
 LONGEST_ROW = 1 << 20
 HEAD, HEADER_LINES = 1 << 16, 30  # the header is within so many bytes and lines of the start
 NOT_UTF8 = "it is not UTF-8 text; save it as UTF-8, or name its encoding in a --mapping."
@@ -70,16 +71,18 @@ class ParquetTable(Table):
         return self.schema[self.names[self.place(name)]]
 
     def groups(self, name: str) -> Iterator[tuple[int, int, tuple[int, int] | None]]:
-        """Each row group's first row, its length, and the least and greatest stored value of a time column."""
-        metadata, start = self._metadata, 0
-        stored = self.names[self.place(name)]
+        """Runs of row groups: the first row, the length, and a time column's least and greatest stored value."""
+        metadata, stored = self._metadata, self.names[self.place(name)]
         column = next((i for i in range(metadata.num_columns) if metadata.schema.column(i).path == stored), None)
+        start, length, ends = 0, 0, []
         for group in map(metadata.row_group, range(metadata.num_row_groups)):
             stats = None if column is None else group.column(column).statistics
             usable = stats is not None and stats.has_min_max and stats.physical_type == "INT64"
-            if group.num_rows:
-                yield start, group.num_rows, (stats.min_raw, stats.max_raw) if stats and usable else None
-            start += group.num_rows
+            ends += [stats.min_raw, stats.max_raw] if stats and usable else [None]
+            length += group.num_rows
+            if length >= PARQUET_ROWS or (length and start + length == metadata.num_rows):
+                yield start, length, None if None in ends else (min(ends), max(ends))
+                start, length, ends = start + length, 0, []
 
     def rows(
         self, start: int, length: int, texts: Sequence[str], numbers: Sequence[str], decimal: str | None

@@ -24,8 +24,6 @@ def simulate(
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same ticks.")] = 0,
 ) -> None:
     """Write simulated ticks, with a signal that can be learnt. Their symbols start with SIM-."""
-    import numpy as np
-
     from features.clock import Clock
     from marketdata.simulator import simulate_day
     from marketdata.writing import write_frames
@@ -35,7 +33,7 @@ def simulate(
     if not 1980 <= start.year < 2100:
         raise MeowError("--start must be a day from 1980 to 2099.")
     clock = Clock(MARKETS[market].hours, parse_duration(step) if step else MARKETS[market].step)
-    dates = np.busday_offset(start.date(), np.arange(days), roll="forward").tolist()
+    dates = [day for n in range(2 * days + 2) if (day := start.date() + dt.timedelta(n)).weekday() < 5][:days]
     frames = (simulate_day(day, Market(clock.hours, clock.step), symbols, seed, depth) for day in dates)
     if out.suffix and not out.is_dir():
         rows = write_frames(frames, out)

@@ -25,6 +25,7 @@ def test_any_layout_of_the_same_ticks_reads_the_same(tmp_path, monkeypatch, tick
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(spool, "MEMORY", int(rng.choice([0, 20_000, 1 << 30])))
     monkeypatch.setattr(tables, "BLOCK", int(rng.choice([3000, 1 << 20])))
+    monkeypatch.setattr(tables, "PARQUET_ROWS", 100)
     source = ticks.drop("seq") if seed % 2 else ticks
     cut = int(rng.integers(100, len(ticks) - 100))
     parts = [

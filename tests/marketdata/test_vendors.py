@@ -21,6 +21,8 @@ from marketdata.validation import problems
 from marketdata.writing import write_frames
 from tests.marketdata.samples import read, write
 
+pytestmark = pytest.mark.filterwarnings("ignore:serializing objects with pickle")  # pandas does, in writing
+
 FLOW = ["last", "volume", "buy_volume", "sell_volume"]
 LOBSTER = "XYZ_2024-07-01_34200000_57600000_{}_2.csv"
 MESSAGES = [
@@ -218,20 +220,29 @@ def test_chinese_exports_end_in_yuan_and_shares(tmp_path, name, encoding):
     assert tick.select("last", *totals).row(0) == (12, 500, 6000)
 
 
+def test_a_mapping_without_columns_adjusts_a_built_in_format(tmp_path):
+    header, row = map(",".join, CHINA["Chinese five-level export"])
+    path = write(tmp_path / "a.csv", header, row.replace("1,2021-12-01", "1.0,01/12/2021"), encoding="gbk")
+    tick = read(path, mapping=write(tmp_path / "m.toml", 'time_format = "%d/%m/%Y %H:%M:%S"'))
+    assert tick.select("symbol", pl.col("ts").dt.month(), "volume").row(0) == ("000001.SZ", 12, 500)
+
+
 def course_frame():
     rows = {"symbol": [7, 7, 12], "interval": [93000000, 130000000, 144500000], "fret12": [0.01, np.nan, -0.02]}
     for side, sign in (("bid", -1), ("ask", 1)):
         rows |= {f"{side}{level}": 10 + sign * (level + 1) / 4 for level in (0, 4, 9, 19)}
         rows |= {f"{side[0]}size{band}": size for band, size in {"0": 1, "0_4": 11, "5_9": 20, "10_19": 30}.items()}
-    rows |= {"lastpx": [10, np.nan, 10], "tradeBuyQty": [3, 0, 1], "tradeSellQty": [4, 0, 1], "buyVwad": 1e9}
+    rows |= {"lastpx": [10, np.nan, 10], "tradeBuyQty": [3, 0, 1], "tradeSellQty": [4, 0, 1], "note": "text"}
     frame = pd.DataFrame(rows | {"tradeBuyTurnover": [30, np.nan, 10], "tradeSellTurnover": [40, 0, 10]})
     frame.loc[2, ["ask0", "ask4", "ask9", "ask19", "bid19"]] = np.nan
     return frame
 
 
-@pytest.mark.parametrize("layout", ["fixed", "table"])
+@pytest.mark.parametrize(
+    "layout", [{"format": "fixed"}, {"format": "table"}, {"format": "table", "data_columns": True}]
+)
 def test_course_days_imply_their_market_and_keep_their_label_apart(tmp_path, layout):
-    course_frame().to_hdf(tmp_path / "20230601.h5", key="h5", format=layout, complevel=5, complib="blosc")
+    course_frame().to_hdf(tmp_path / "20230601.h5", key="h5", complevel=5, complib="blosc", **layout)
     with TickFiles([tmp_path]) as files:
         assert (str(files.market.hours), files.market.step) == ("09:29-11:29,12:59-14:45", 60 * 10**9)
         frame = files.read(dt.date(2023, 6, 1))
@@ -244,6 +255,18 @@ def test_course_days_imply_their_market_and_keep_their_label_apart(tmp_path, lay
     assert not problems(to_ticks(frame, "UTC")).any()
     write_frames([frame], tmp_path / "converted.parquet")
     assert_frame_equal(read(tmp_path / "converted.parquet"), frame)
+
+
+@pytest.mark.parametrize("layout", ["fixed", "table"])
+def test_nothing_pickled_in_a_course_file_is_run(tmp_path, layout):
+    class Marker:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    with pd.HDFStore(tmp_path / "20230601.h5") as store:
+        store.put("h5", course_frame(), format=layout)
+        store.get_node("h5")._v_attrs.encoding = Marker()
+    assert len(read(tmp_path)) == 3 and not (tmp_path / "ran").exists()
 
 
 def test_a_course_file_without_its_date_or_columns_is_refused(tmp_path):
