@@ -5,6 +5,7 @@ same modules and differ only in where they keep earlier keys and values.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from torch.nn import functional as F
 from model.config import EPSILON, HEAD, ModelConfig
 
 Attend = Callable[[Tensor], Tensor]  # queries, keys and values (..., 3 * width) to (..., width)
-QUERY_BLOCK = 64
+QUERY_BLOCK = 64  # twice that in training, where each block adds a pass over the keys' gradient
 
 
 def rope_angles(start: int, steps: int) -> Tensor:
@@ -25,8 +26,21 @@ def rope_angles(start: int, steps: int) -> Tensor:
 
 def rotate(x: Tensor, angles: Tensor) -> Tensor:
     """RoPE on (..., time, HEAD), pairing each channel of the first half with its twin in the second."""
-    (first, second), (cos, sin) = x.chunk(2, -1), angles
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)
+    return _Rotation.apply(x, *angles.to(x.dtype))
+
+
+class _Rotation(torch.autograd.Function):
+    """Its gradient is the opposite rotation, which takes a third of the passes that autograd would make."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        context.opposite = cos, -sin
+        first, second = x.chunk(2, -1)
+        return torch.cat([second, first], -1).mul_(torch.cat([-sin, sin], -1)).addcmul_(x, torch.cat([cos, cos], -1))
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Any:
+        return _Rotation.apply(*gradients, *context.opposite), None, None
 
 
 def split_heads(qkv: Tensor) -> tuple[Tensor, ...]:
@@ -48,9 +62,9 @@ def band_attention(q: Tensor, k: Tensor, v: Tensor, present: Tensor, window: int
     q is (rows, heads, time, HEAD). k, v and present (rows, keys) may start earlier than q, and end with it.
     """
     past, parts = k.shape[2] - q.shape[2], []
-    gaps = not present.all()
-    for index, queries in enumerate(q.split(QUERY_BLOCK, 2)):
-        first = past + index * QUERY_BLOCK
+    gaps, block = not present.all(), QUERY_BLOCK * (2 if q.requires_grad else 1)
+    for index, queries in enumerate(q.split(block, 2)):
+        first = past + index * block
         oldest, end = max(0, first - window + 1), first + queries.shape[2]
         age = torch.arange(first, end, device=q.device)[:, None] - torch.arange(oldest, end, device=q.device)
         mask = (age >= 0) & (age < window)
@@ -67,7 +81,7 @@ class Dropout(nn.Dropout):
         if not (self.training and self.p and x.is_cpu):
             return super().forward(x)
         bits = torch.empty(x.numel() // 4, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
-        return x * (bits.view(x.shape) >= round(self.p * 2**16) - 2**15).to(x.dtype) / (1 - self.p)
+        return x * (bits.view(x.shape) >= round(self.p * 2**16) - 2**15).to(x.dtype).div_(1 - self.p)
 
 
 class CrossStock(nn.Module):

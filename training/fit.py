@@ -1,4 +1,4 @@
-"""The training loop of one network: steps, a validation check each epoch, early stopping, and resuming."""
+"""The training loop of one network: steps, validation checks, early stopping, and resuming."""
 
 import copy
 import datetime as dt
@@ -55,7 +55,7 @@ class Fit:
         if not self._resume() and trained:
             self._check()
         plans = itertools.islice(self.batches.plans(), trainer.done * processes + cluster.rank(), None, processes)
-        checks = max(1, round(self.epochs))
+        checks = min(max(1, round(self.epochs)), self.batches.settings.checks or trainer.steps)
         for number in range(1, checks + 1):
             until = math.ceil(trainer.steps * number / checks)
             if trainer.done < until and not self._stopped():

@@ -139,8 +139,8 @@ def _require_moves(data: Dataset, days: Sequence[dt.date], horizons: Sequence[in
             return
     if not labelled.all():
         raise MeowError(
-            f"The {name} days hold no label for horizon {horizons[int(labelled.argmin())]}: a book must be two-sided at "
-            f"both of its ends, within one trading window ({data.clock})."
+            f"The {name} days hold no label for horizon {horizons[int(labelled.argmin())]}: a book must be two-sided "
+            f"at both of its ends, within one trading window ({data.clock})."
         )
     horizon = horizons[int(moves.argmin())]
     raise MeowError(f"No price moves over horizon {horizon} on the {name} days ({describe(days)}).")

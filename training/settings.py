@@ -24,6 +24,7 @@ class Settings(BaseModel):
     # How long. A token is one symbol at one step.
     epochs: float = Field(6, gt=0, le=10_000)
     max_tokens: Annotated[int, Field(ge=1)] | None = 8_000_000
+    checks: Annotated[int, Field(ge=1)] | None = 4
     patience: int = Field(3, ge=1)
 
     # Labels and their weights
@@ -54,7 +55,7 @@ class Settings(BaseModel):
     memory: Positive | None = 4.0
     dropout: float = Field(0.0, ge=0, le=0.9)
 
-    @field_validator("horizons", "class_weights", "max_tokens", "memory", mode="before")
+    @field_validator("horizons", "class_weights", "max_tokens", "checks", "memory", mode="before")
     @classmethod
     def _from_text(cls, value: Any, info: ValidationInfo) -> Any:
         if isinstance(value, str) and ("," in value or info.field_name == "horizons"):
@@ -100,6 +101,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
     "reference": {
         "epochs": 30,
+        "checks": None,
         "uniqueness": 0,
         "long_share": 1,
         "mirror": False,

@@ -1,6 +1,8 @@
 """One optimiser step: the loss, mixed precision and the learning-rate schedule. It needs nothing but torch."""
 
+import ctypes
 import math
+import platform
 from typing import Any, NamedTuple
 
 import torch
@@ -46,6 +48,14 @@ def compute_type(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
+def keep_freed_memory() -> None:
+    """glibc hands each step's activations back to the system, and faulting them in again costs an eighth of a step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)
+
+
 class Trainer:
     """Trains a network, already on its device, for `steps` steps. Under torchrun, gradients are averaged."""
 
@@ -59,6 +69,7 @@ class Trainer:
         warmup: float = 0.05,
         weight_decay: float = 0.1,
     ) -> None:
+        keep_freed_memory()
         self.network, self.steps, self.done = network, steps, 0
         self.rates, self.warmup = (learning_rate, min(learning_rate, final_learning_rate)), math.ceil(warmup * steps)
         self.device = network.gate.device
