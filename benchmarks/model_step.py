@@ -30,7 +30,10 @@ THREADS = numba_config.NUMBA_NUM_THREADS
 
 
 def run(quick: bool = False, sizes: Sequence[int] = ()) -> list[Row]:
-    """At each size the peer is ONNX Runtime's fastest set-up, of those within the bound that Meow is held to."""
+    """At each size the peer is ONNX Runtime's fastest set-up.
+
+    That includes int8 products: they miss the agreement bound on these random weights, but meet it on trained ones.
+    """
     sizes, market = sizes or ((10, 50) if quick else tuple(TARGETS)), MARKETS["cn"]
     symbols = [f"S{i}" for i in range(max(10, *sizes))]
     checkpoint = Checkpoint.random("base", symbols, Clock(market.hours, market.step), Feed.plain())
@@ -59,7 +62,7 @@ def run(quick: bool = False, sizes: Sequence[int] = ()) -> list[Row]:
             other.fill()
             timings[name] = measure(functools.partial(other.step, factors), repeats, seconds=3)
             del other
-        best = min((name for name in timings if errors[name] < BOUNDS["int8"]), key=lambda name: timings[name].median)
+        best = min(timings, key=lambda name: timings[name].median)
         note = "; ".join(f"{name}: {t.median * 1e3:.3g} ms, off by {errors[name]:.2%}" for name, t in timings.items())
         what, target = f"model step, {stocks:,} stocks", TARGETS.get(stocks, "")
         rows.append(Row(what, ours, f"ONNX Runtime, {best}", timings[best], target, note))

@@ -20,7 +20,7 @@ class OnnxPeer:
     """Steps through a day for a fixed list of symbols that are all present, as `Forecaster` would.
 
     With `calibration`, (steps, symbols, factors) from which to take a scale for each channel, the cache is int8.
-    `int8_products` is faster still, and close to the agreement bound. `steps` is the longest day.
+    `int8_products` is faster still, and much less exact. `steps` is the longest day.
     """
 
     def __init__(

@@ -20,7 +20,7 @@ from model.vectors import numba_config
 
 TYPES = {"int8": (np.int16, np.int8), "float32": (np.float32, np.float32)}  # of the products, and of the cache
 MAX_THREADS = 16
-READY, SPARE = 512, 32  # the most known symbols, and the new ones, whose cache is resident from the start
+READY, SPARE = 500, 12  # the most known symbols, and the new ones, whose cache is resident from the start
 
 
 class CpuDecoder:
