@@ -2,11 +2,12 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from features.definitions import NAMES
+from marketdata.jit import kernel
 
 VOLATILITY = NAMES.index("vol_20")
 _LINEAR = 1e-4  # log1p is a straight line this close to 0, so one formula serves skewed and plain factors
@@ -27,22 +28,15 @@ class Scaler:
 
     def transform(self, factors: np.ndarray) -> np.ndarray:
         """(..., factors) float32, with mean 0 and deviation 1 over the training days."""
-        x = np.maximum(factors, self.low, dtype=np.float32)
-        np.minimum(x, self.high, out=x)
-        x -= self.centre
-        out = np.abs(x)
-        out *= self.gain
-        np.log1p(out, out=out)
-        np.copysign(out, x, out=out)
-        out -= self.mean
-        out *= self.inverse_deviation
-        return out
+        rows = np.ascontiguousarray(factors, np.float32).reshape(-1, len(self.low))
+        scaled = _transform(rows, self.low, self.high, self.centre, self.gain, self.mean, self.inverse_deviation)
+        return scaled.reshape(factors.shape)
 
     def label_scale(self, factors: np.ndarray) -> np.ndarray:
         """(..., horizons) float32: the return that an output of 1 stands for."""
-        softness, cap = self.volatility
-        volatility = np.minimum(factors[..., VOLATILITY, None], cap, dtype=np.float32)
-        return np.sqrt(volatility * volatility + softness * softness) * self.label_unit
+        volatility = factors[..., VOLATILITY]
+        scale = _label_scale(np.asarray(volatility, np.float32).reshape(-1), self.volatility, self.label_unit)
+        return scale.reshape(*volatility.shape, len(self.label_unit))
 
     @classmethod
     def fit(cls, factors: np.ndarray, labels: np.ndarray, softness: float = 1.0, tail: float = 0.01) -> Self:
@@ -85,6 +79,49 @@ class Scaler:
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
         return cls(**arrays)
+
+
+# These keep the GIL: they take microseconds in the live step, and getting it back from a busy server takes longer.
+
+
+@kernel(nogil=False)
+def _transform(rows: np.ndarray, low: Any, high: Any, centre: Any, gain: Any, mean: Any, inverse: Any) -> np.ndarray:
+    out = np.empty(rows.shape, np.float32)
+    for r in range(len(rows)):
+        for i in range(len(low)):
+            x = rows[r, i]
+            x = (low[i] if x < low[i] else high[i] if x > high[i] else x) - centre[i]
+            out[r, i] = x * gain[i]
+    flat = out.reshape(-1)
+    for i in range(len(flat)):
+        flat[i] = np.copysign(_log1p(abs(flat[i])), flat[i])
+    for r in range(len(rows)):
+        for i in range(len(low)):
+            out[r, i] = (out[r, i] - mean[i]) * inverse[i]
+    return out
+
+
+@kernel(forceinline=True)
+def _log1p(x: Any) -> Any:
+    """For a float32 x >= 0, to 3e-7. Unlike libm's, this compiles to vector instructions."""
+    one = np.float32(1)
+    bits = np.float32(one + x).view(np.int32)
+    exponent = np.int32((bits - 0x3F3504F3) >> 23)  # 1 + x = 2**exponent * (1 + rest), with 1 + rest in [√½, √2)
+    rest = np.int32(bits - (exponent << 23)).view(np.float32) - one if exponent and x == x else x
+    s = rest / (np.float32(2) + rest)
+    z = s * s
+    series = one + z * (np.float32(1 / 3) + z * (np.float32(1 / 5) + z * np.float32(1 / 7)))
+    return np.float32(exponent) * np.float32(np.log(2)) + np.float32(2) * s * series
+
+
+@kernel(nogil=False)
+def _label_scale(volatility: np.ndarray, bounds: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    out = np.empty((len(volatility), len(unit)), np.float32)
+    for r in range(len(volatility)):
+        capped = np.minimum(volatility[r], bounds[1])
+        for h in range(len(unit)):
+            out[r, h] = np.sqrt(capped * capped + bounds[0] * bounds[0]) * unit[h]
+    return out
 
 
 def _root_mean_square(values: np.ndarray) -> float:

@@ -37,14 +37,17 @@ def source_digest(path: Path, root: Path = ROOT) -> str:
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """`numba.njit`, cached, without the GIL, and with numpy's rules for division by zero."""
+    """`numba.njit`, cached, without the GIL, and with numpy's rules for division by zero.
+
+    A short kernel of the live path should say `nogil=False`: getting the GIL back from a busy event loop takes longer.
+    """
 
     def compile_lazily(function: Callable[..., Any]) -> Any:
         config: Any = numba.config
         chosen = config.CACHE_DIR
         config.CACHE_DIR = str(Path(chosen or CACHE) / "kernels" / source_digest(Path(inspect.getfile(function))))
         try:
-            return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+            return numba.njit(**{"cache": True, "nogil": True, "error_model": "numpy", **options})(function)
         finally:
             config.CACHE_DIR = chosen
 
