@@ -27,7 +27,7 @@ def day_steps(frame: pl.DataFrame, clock: Clock, feed: Feed) -> Iterator[Steps]:
     pipeline = Pipeline(clock, feed, clock.hours.day_of(frame["ts"].head(1).dt.epoch("ns")[0]))
     pipeline.gate.register(frame["symbol"].drop_nulls().unique().sort().to_list())
     if recorded := _recorded_on(frame, pipeline.schedule, clock.step):
-        frame = frame.sort(pl.coalesce("joined", "ts"), maintain_order=True)
+        frame = frame.sort(pl.coalesce("joined", "ts").cum_max().over("symbol"), maintain_order=True)
     rejected, reason = 0, ""
     for batch in _batches(frame):
         ticks = to_ticks(batch, clock.hours.timezone, feed.depth)
@@ -58,7 +58,8 @@ def _recorded_on(frame: pl.DataFrame, schedule: Schedule, step: int) -> bool:
     times = frame.select(pl.col("joined", "ts").dt.epoch("ns")).drop_nulls()
     joined, ts = times["joined"].to_numpy(), times["ts"].to_numpy()
     ends = np.unique(joined)
-    return bool(len(ends) and np.isin(ends, schedule.ends).all() and np.median(joined - ts) <= step * 2)
+    on_the_clock = len(ends) and np.isin(ends, schedule.ends).all()
+    return bool(on_the_clock and np.gcd.reduce(np.diff(ends)) <= step and np.median(joined - ts) <= 2 * step)
 
 
 def _batches(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:

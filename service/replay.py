@@ -13,7 +13,7 @@ from features.clock import Clock
 from marketdata.errors import MeowError
 from marketdata.hours import SECOND
 from marketdata.schema import value_columns
-from service.settings import ARROW, MAX_TICKS
+from service.settings import ARROW, MAX_TICKS, is_loopback
 
 BATCH_TICKS, BATCH_STEPS = 10_000, 200  # at full speed
 PACE = SECOND // 20  # of wall time between requests, at a set speed
@@ -25,7 +25,8 @@ class Replay:
         """`speed` is feed time over wall time; 0 is as fast as the service goes."""
         headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
         try:
-            self.client = httpx.Client(base_url=url, headers=headers, timeout=300)
+            proxied = not is_loopback(httpx.URL(url).host)
+            self.client = httpx.Client(base_url=url, headers=headers, timeout=300, trust_env=proxied)
         except httpx.InvalidURL:
             raise MeowError("Cannot read --url: write it like http://127.0.0.1:8000.") from None
         self.speed, self._reached = speed, False
@@ -46,7 +47,7 @@ class Replay:
         span = PACE * self.speed or BATCH_STEPS * self.clock.step
         start = 0
         while start < len(ts):
-            last = min(elapsed.searchsorted(int(elapsed[start] + span), "right"), start + BATCH_TICKS) - 1
+            last = min(int(elapsed.searchsorted(int(elapsed[start] + span), "right")), start + BATCH_TICKS) - 1
             # Ticks of one time stay together: apart, two equal ones without `seq` would pass for a resend.
             end = min(int(ts.searchsorted(ts[last], "right")), start + MAX_TICKS)
             if self.speed:

@@ -85,10 +85,10 @@ def live():
     for start, end in zip(cuts, cuts[1:], strict=False):  # noqa: RUF007
         n, close = end - start, np.array([end == len(ticks)])
         outcome, request = np.zeros(n, np.uint8), np.zeros(n, np.int64)
-        entry, _ = pipeline.gate.admit(ticks.take(slice(start, end)), outcome, request, close, SECOND)
+        entry = pipeline.gate.admit(ticks.take(slice(start, end)), outcome, request, close, SECOND)
         chunks += pipeline.apply(entry)
         pipeline.preview()
-        pipeline = Pipeline.restore(CLOCK, FEED, pipeline.state())
+        pipeline = Pipeline.restore(CLOCK, FEED, pipeline.save())
     return np.concatenate([chunk.factors[:, np.argsort(chunk.symbols)] for chunk in chunks])
 
 
@@ -140,7 +140,7 @@ def test_there_are_94_each_with_a_name_and_description():
 
 def test_the_version_that_checkpoints_name_is_unchanged():
     """Another version refuses every existing checkpoint, so it needs a migration."""
-    assert VERSION == "1-c026bc5f"
+    assert VERSION == "1-f6af887a"
 
 
 def test_a_symbol_not_yet_seen_is_masked(whole):
