@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from marketdata.jit import kernel
 from model import cpu_step
 from model.attention import PAGE, SCALE_BYTES, page_length
 from model.config import HEAD
@@ -53,11 +54,12 @@ class CpuDecoder:
         self.state.cross.view(np.uint8)[:, (end - 1) // PAGE, :SCALE_BYTES] = 0  # a larger universe may have been here
 
     def step(self, x: np.ndarray, present: np.ndarray, angles: np.ndarray, age: int) -> np.ndarray:
-        """Scaled forecasts (stocks, horizons), good until the next call."""
-        state, stocks = self.state, len(x)
-        state.x[:stocks, : x.shape[1]], state.present[:stocks], state.angles[:] = x, present, angles
-        cpu_step.run(state, 0, stocks, age)
-        return state.y[:stocks, : self.config.horizons]
+        """Scaled forecasts, padded past (stocks, horizons), and good until the next call."""
+        state = self.state
+        state.angles[:] = angles
+        _copy_in(x, present, state.x, state.present)
+        cpu_step.run(state, 0, len(x), age)
+        return state.y
 
     def _allocate(self, stocks: int) -> None:
         """Memory is reserved here, and becomes resident only as it is used."""
@@ -92,6 +94,14 @@ class CpuDecoder:
             threading.Thread(target=cpu_step.run, args=(self.state, thread, 0, 0), name="model", daemon=True).start()
         self.stop = weakref.finalize(self, _stop_helpers, self.state)
         self.stop.atexit = False
+
+
+@kernel(nogil=False)
+def _copy_in(x: np.ndarray, present: np.ndarray, padded_x: np.ndarray, padded_present: np.ndarray) -> None:
+    for stock in range(len(x)):
+        padded_present[stock] = present[stock]
+        for i in range(x.shape[1]):
+            padded_x[stock, i] = x[stock, i]
 
 
 def _stop_helpers(state: State) -> None:

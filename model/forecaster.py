@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from marketdata.errors import MeowError
+from marketdata.jit import kernel
 from model.checkpoint import Checkpoint
 from model.cpu_decoder import CpuDecoder
 from model.cuda_decoder import CudaDecoder
@@ -58,14 +59,7 @@ class Forecaster:
             raise ValueError(f"Factors {factors.shape} and presence {present.shape} do not fit {len(symbols)} symbols.")
         scaler = self.checkpoint.scaler
         x, scale = scaler.transform(factors), scaler.label_scale(factors)
-        if not present.all():
-            x[~present], scale = 0, np.where(present[:, None], scale, np.float32(0))
-        if not np.isfinite(x.sum()):  # before it can reach the cache
-            raise MeowError("A factor is NaN, so the step has no forecasts.")
-        y = self._step_scaled(x, present, symbols, position)
-        if not np.isfinite(y.sum()):
-            raise MeowError(f"The network overflowed at precision {self.precision}, so the step has no forecasts.")
-        return y * scale
+        return self._step_scaled(x, np.ascontiguousarray(present, bool), symbols, position, scale)
 
     def verify(self) -> float:
         """Check the fast path against `Network.forward` with these weights, and return the relative difference.
@@ -75,32 +69,43 @@ class Forecaster:
         if self._age:
             raise ValueError("Verifying would drop the day in progress: call reset() first.")
         probe = Probe(self.checkpoint)
+        for stocks in (1, 2):  # compile the scaler's kernels too; one row has a memory layout of its own
+            self.checkpoint.scaler.transform(probe.x[0, :stocks])
+            self.checkpoint.scaler.label_scale(probe.x[0, :stocks])
         while True:
             try:
                 difference = probe.difference(self._step_scaled)
-            finally:
-                self.reset()
+            except MeowError:  # it overflowed, as float16 may where float32 does not
+                difference = float("inf")
+            self.reset()
             bound = BOUNDS[self.precision] * (MARGIN if self._paths and self.precision != "float32" else 1)
             if difference < bound:
                 return difference
             self._give_up(f"differs from the plain network by {difference:.3%}, and the limit is {bound:.3%}")
             self._take_next_path()
 
-    def _step_scaled(self, x: np.ndarray, present: np.ndarray, symbols: list[str], position: int) -> np.ndarray:
+    def _step_scaled(
+        self, x: np.ndarray, present: np.ndarray, symbols: list[str], position: int, scale: np.ndarray
+    ) -> np.ndarray:
         known = len(self.symbols)
         if self._age and position != self._start + self._age:
             raise ValueError(f"The day's next step is {self._start + self._age}, not {position}.")
         if list(symbols[:known]) != self.symbols:
             raise ValueError("Within a day, symbols may only be added at the end.")
+        if not _clear_absent(x, present):  # before it can reach the cache
+            raise MeowError("A factor is NaN, so the step has no forecasts.")
         if len(symbols) > known:
             ids = self.checkpoint.ids(symbols[known:])
             for decoder in self._decoders:
                 decoder.admit(known, ids, self._age)
             self.symbols = list(symbols)
-        angles = angles_at(position)
-        outputs = [decoder.step(x, present, angles, self._age) for decoder in self._decoders]
-        self._start, self._age = position - self._age, self._age + 1
-        return sum(outputs[1:], outputs[0]) / np.float32(len(outputs))
+        angles, age, returns = angles_at(position), self._age, np.empty(scale.shape, np.float32)
+        self._start, self._age, finite = position - age, age + 1, True
+        for member, decoder in enumerate(self._decoders):
+            finite = _average_in(decoder.step(x, present, angles, age), scale, present, member, returns)
+        if not finite:
+            raise MeowError(f"The network overflowed at precision {self.precision}, so the step has no forecasts.")
+        return returns
 
     def _take_next_path(self) -> None:
         device, self.precision = self._paths.pop(0)
@@ -121,3 +126,29 @@ class Forecaster:
         if not self._paths:
             raise MeowError(f"{problem}.")
         log.warning("%s; using %s on %s.", problem, self._paths[0][1], self._paths[0][0])
+
+
+# These keep the GIL, which numpy would give up: beside a busy server, getting it back takes longer than the work.
+
+
+@kernel(nogil=False)
+def _clear_absent(x: np.ndarray, present: np.ndarray) -> bool:
+    """Zero the absent rows, and say whether the others are finite."""
+    bad = 0
+    for stock in range(len(x)):
+        for i in range(x.shape[1]):
+            x[stock, i] = x[stock, i] if present[stock] else np.float32(0)
+            bad += not np.isfinite(x[stock, i])
+    return bad == 0
+
+
+@kernel(nogil=False)
+def _average_in(y: np.ndarray, scale: np.ndarray, present: np.ndarray, member: int, returns: np.ndarray) -> bool:
+    """Update the mean of the earlier members' returns with this one's, and say whether it is finite."""
+    bad = 0
+    for stock in range(len(returns)):
+        for i in range(returns.shape[1]):
+            earlier = returns[stock, i] * member if member else 0.0
+            returns[stock, i] = (earlier + y[stock, i] * scale[stock, i]) / (member + 1) if present[stock] else 0.0
+            bad += not np.isfinite(returns[stock, i])
+    return bad == 0

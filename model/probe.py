@@ -40,7 +40,8 @@ class Probe:
         outputs = [on_device(member, cpu)(x, ids, present, START)[0] for member in checkpoint.members]
         self.expected = torch.stack(outputs).mean(0).transpose(0, 1).numpy()
 
-    def difference(self, step: Callable[[np.ndarray, np.ndarray, list[str], int], np.ndarray]) -> float:
-        """How far a function from scaled factors to scaled forecasts is from the plain network; NaN if it gives NaN."""
-        outputs = np.stack([step(x, self.present[t], self.symbols, START + t) for t, x in enumerate(self.x)])
+    def difference(self, step: Callable[..., np.ndarray]) -> float:
+        """How far `step(scaled factors, present, symbols, position, label scale)` is from the plain network."""
+        scale = np.ones(self.expected.shape[1:], np.float32)
+        outputs = np.stack([step(x, self.present[t], self.symbols, START + t, scale) for t, x in enumerate(self.x)])
         return difference(outputs[self.present], self.expected[self.present])

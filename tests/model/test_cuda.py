@@ -10,6 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import cuda
+from marketdata.jit import ROOT
 from model.config import HEAD
 from model.forecaster import Forecaster
 from model.network import rope_angles
@@ -23,7 +24,7 @@ def interpreted(script):
     """Triton reads the variable when it is first imported, so the interpreter needs a process of its own."""
     pytest.importorskip("triton")
     environment = os.environ | {"TRITON_INTERPRET": "1"}
-    return subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    return subprocess.check_output([sys.executable, "-c", script], env=environment, cwd=ROOT, text=True)
 
 
 def compare_kernel_with_sdpa():

@@ -17,6 +17,7 @@ from features.scaling import Scaler
 from features.steps import Steps
 from marketdata.errors import MeowError
 from marketdata.hours import MARKETS
+from marketdata.jit import ROOT
 from marketdata.simulator import simulate_day
 from model.cpu_decoder import CpuDecoder
 from model.daypass import DayPass
@@ -210,6 +211,6 @@ def test_kernels_are_right_on_plainer_processors(features):
         "print(products.PANEL, forecaster.Forecaster(random_checkpoint(), 'cpu', 'int8').verify())"
     )
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
-    panel, error = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).split()
+    panel, error = subprocess.check_output([sys.executable, "-c", script], env=environment, cwd=ROOT, text=True).split()
     assert int(panel) == (16 if features else 8)
     assert float(error) < 0.01
