@@ -7,21 +7,21 @@ same modules and differ only in where they keep earlier keys and values.
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from model.config import EPSILON, HEAD, ModelConfig
+from model.rope import angles_at
 
 Attend = Callable[[Tensor], Tensor]  # queries, keys and values (..., 3 * width) to (..., width)
 QUERY_BLOCK = 64  # twice that in training, where each block adds a pass over the keys' gradient
 
 
 def rope_angles(start: int, steps: int) -> Tensor:
-    """(2, steps, HEAD / 2) float32 cosines and sines. The angles are float64, so they are exact at any step."""
-    rates = 10_000.0 ** -(torch.arange(0, HEAD, 2, dtype=torch.float64) / HEAD)
-    angles = torch.arange(start, start + steps, dtype=torch.float64)[:, None] * rates
-    return torch.stack([angles.cos(), angles.sin()]).float()
+    """(2, steps, HEAD / 2) float32 cosines and sines."""
+    return torch.from_numpy(angles_at(start + np.arange(steps))).unflatten(1, (2, -1)).transpose(0, 1)
 
 
 def rotate(x: Tensor, angles: Tensor) -> Tensor:

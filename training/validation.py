@@ -8,19 +8,19 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from features.scores import divide, mean, pearson, products, rank_ic, series
 from model.checkpoint import Checkpoint
 from model.daypass import DayPass
 from model.network import Network
 from training import cluster
 from training.dataset import Dataset, chunks
-from training.evaluation.statistics import divide, mean, pearson, products, ranks, series
 from training.labels import forward_returns
 
 LEAST_SLOPE = 0.01  # forecasts with no skill are shrunk to nearly nothing, but never turned round
 
 
 class Score(NamedTuple):
-    """Sums with the terms of `statistics.products` on the first axis and horizons on the second."""
+    """Sums with the terms of `scores.products` on the first axis and horizons on the second."""
 
     pooled: np.ndarray
     by_step: np.ndarray  # of each step's rank correlation
@@ -63,8 +63,7 @@ def score(
             with np.errstate(invalid="ignore", over="ignore"):  # a diverged network is caught by `finite`
                 p, y = day_pass.run(chunk).transpose(0, 2, 1), returns[rows].transpose(0, 2, 1)
                 sums[0] += products(p, y).sum((1, 3))
-                ranked = np.nan_to_num(ranks(np.where(np.isnan(y), y, p)))
-                sums[1] += series(pearson(products(ranked, ranks(y)).sum(3))).sum(1)
+                sums[1] += series(rank_ic(p, y)).sum(1)
     return Score(*np.sum(cluster.gather(sums), 0))
 
 
