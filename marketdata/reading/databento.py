@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from marketdata.errors import MeowError
@@ -18,7 +19,7 @@ _NEEDS = ("ts_event", "action", "side", "price", "size", "bid_px_00", "bid_sz_00
 _FIXED_SCALE = 1e9
 _UNDEFINED_PRICE = float(2**63 - 1)
 _SNAPSHOT = 32  # the flag of a record that repeats an old book, under the old event's time
-_ONE_VENUE = [1, 10]  # the record types of MBP-1 and MBP-10; consolidated books name many publishers
+_ONE_VENUE = [1.0, 10.0]  # the record types of MBP-1 and MBP-10; consolidated books name many publishers
 
 
 def read(table: Table, reading: Reading, fixed: bool | None = None) -> Iterator[pl.DataFrame]:
@@ -30,10 +31,7 @@ def read(table: Table, reading: Reading, fixed: bool | None = None) -> Iterator[
     for chunk in table.chunks(texts, numbers):
         fixed = _is_fixed(chunk) if fixed is None else fixed
         prices = [_price(chunk[name], bool(fixed)) for name in numbers if name == "price" or "_px_" in name]
-        letters = (
-            chunk[name].cast(pl.String).str.strip_chars(PADDING).str.to_uppercase() for name in ("action", "side")
-        )
-        chunk = chunk.with_columns(*prices, *letters)
+        chunk = chunk.with_columns(*prices, *(_letters(chunk[name]) for name in ("action", "side")))
         symbol, ts = symbols(chunk[names[0]], table), times.parse(chunk["ts_event"])
         if len(names) > 1 and (unnamed := symbol == "").any():
             symbol = symbols(chunk["instrument_id"], table).zip_with(unnamed, symbol)
@@ -42,10 +40,9 @@ def read(table: Table, reading: Reading, fixed: bool | None = None) -> Iterator[
             ts = times.parse(chunk["ts_recv"]).zip_with(old, ts) if old.any() else ts
         trade, side = pl.col("action") == "T", pl.col("side")
         if "rtype" in table and "publisher_id" in table:
-            quotes = chunk.with_columns(symbol=symbol).filter(
-                ~trade, pl.col("rtype").cast(pl.Int64, strict=False).is_in(_ONE_VENUE)
-            )
-            reading.claim(quotes.select("symbol", pl.col("publisher_id").cast(pl.Int64, strict=False)))
+            quotes = ~trade & pl.col("rtype").is_in(_ONE_VENUE)
+            venue = pl.when(quotes).then(pl.col("publisher_id").cast(pl.Int64, strict=False))
+            reading.claim(chunk.select(symbol=symbol, venue=venue))
         volume = pl.when(trade).then("size").otherwise(0)
         ticks = chunk.select(
             LINE,
@@ -92,9 +89,15 @@ def read_dbn(table: Table, reading: Reading) -> Iterator[pl.DataFrame]:
 
 def _is_fixed(chunk: pl.DataFrame) -> bool | None:
     """Whether prices count billionths, as they do without `pretty_px`; None until there is a price to judge."""
-    prices = pl.concat([chunk["bid_px_00"], chunk["ask_px_00"]]).head(1 << 16).drop_nulls().drop_nans().abs()
-    prices = prices.filter(prices > 0)
-    return None if prices.is_empty() else bool((prices >= 1e7).mean() > 0.5 or (prices % 1e4 == 0).all())  # type: ignore[operator]
+    prices = np.abs(chunk.select("bid_px_00", "ask_px_00").to_numpy())
+    prices = prices[prices > 0][:1000]
+    return bool(np.median(prices) >= 1e7 or not (prices % 1e4).any()) if len(prices) else None
+
+
+def _letters(column: pl.Series) -> pl.Series:
+    column = column.cast(pl.String)
+    tidy = all(len(code) == 1 and code.isupper() for code in column.unique().drop_nulls())
+    return column if tidy else column.str.strip_chars(PADDING).str.to_uppercase()
 
 
 def _price(column: pl.Series, fixed: bool) -> pl.Series:

@@ -41,7 +41,7 @@ class Reading:
 
     def claim(self, books: pl.DataFrame) -> None:
         """Refuse two venues' books for one symbol, which would read as one book that jumps about."""
-        for symbol, venue in books.unique(maintain_order=True).iter_rows():
+        for symbol, venue in books.unique(maintain_order=True).drop_nulls().iter_rows():
             if (other := self._venues.setdefault(symbol, venue)) != venue:
                 raise MeowError(
                     f"{symbol!r} has books from two venues, {other!r} and {venue!r}; give one venue's ticks."

@@ -1,7 +1,7 @@
 """Numbers as spreadsheets write them: padded, with a decimal comma, or with marks between thousands."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
@@ -32,7 +32,17 @@ class Numbers:
         """Whether a cell that looks like an ordinary number may be taken as one."""
         return self.decimal == "." or (self.decimal is None and not self._expect_comma)
 
-    def parse(self, frame: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
+    def parse(self, frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+        """The frame, with those of these columns that are text turned into numbers."""
+        schema = frame.schema
+        columns = [name for name in names if schema[name] == pl.String]
+        if columns and self.plain:  # most columns need none of what follows
+            simple = frame.select(pl.col(columns).cast(pl.Float64, strict=False))
+            hard = [name for name in columns if simple[name].null_count() > frame[name].null_count()]
+            if self.decimal or not any(frame[name].str.contains(",", literal=True).any() for name in hard):
+                frame, columns = frame.with_columns(simple.drop(hard)), hard
+        if not columns:
+            return frame
         distinct = pl.concat([frame[name] for name in columns]).unique(maintain_order=True).drop_nulls()
         cells = distinct.str.strip_chars(PADDING)
         self.decimal = self.decimal or self._decimal_mark(cells)

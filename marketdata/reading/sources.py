@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import IO
@@ -65,17 +65,24 @@ class Source:
         status = self.path.stat()
         return str(self.path.resolve()), self.member, status.st_size, status.st_mtime_ns
 
-    def open(self) -> IO[bytes]:
-        raw = self.archive(self.path).open(self.member) if self.archive else self.path.open("rb")
-        return pa.CompressedInputStream(raw, self.compression) if self.compression else raw
+    def open(self, encoding: str = "utf-8") -> IO[bytes]:
+        """The unpacked bytes; those of text in another `encoding` come as UTF-8."""
+        stream = self.archive(self.path).open(self.member) if self.archive else self.path.open("rb")
+        if self.compression:
+            stream = pa.CompressedInputStream(stream, self.compression)
+        return (
+            stream
+            if encoding == "utf-8"
+            else pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
+        )
 
-    def on_disk(self, stack: contextlib.ExitStack) -> Path:
-        """A plain file with this content, for libraries that seek. A copy lasts as long as `stack`."""
-        if not (self.archive or self.compression):
+    def on_disk(self, stack: contextlib.ExitStack, encoding: str = "utf-8", keep: Sequence[str] = ()) -> Path:
+        """What `open` gives, as a file, which may `keep` some kinds of compression. A copy lasts with `stack`."""
+        if not self.archive and encoding == "utf-8" and self.compression in (None, *keep):
             return self.path
         copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="meow-")), "unpacked")
-        with self.open() as packed, copy.open("wb") as unpacked:
-            shutil.copyfileobj(packed, unpacked)
+        with self.open(encoding) as packed, copy.open("wb") as unpacked:
+            shutil.copyfileobj(packed, unpacked, 1 << 20)
         return copy
 
     def note(self, text: str) -> None:

@@ -4,13 +4,15 @@ import contextlib
 import datetime as dt
 import functools
 import io
+import itertools
 import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import IO, cast
+from typing import IO
 
+import numpy as np
 import polars as pl
 
 from marketdata.hours import Hours
@@ -44,16 +46,23 @@ class Spool:
                 self.days[day].append(Piece(format, table, ticks.load, ticks.rows))
                 return
             ticks = ticks.load()
-        if ticks.is_empty():
-            return
-        first, last = (self._hours.day_of(cast(int, ts)) for ts in (ticks["ts"].min(), ticks["ts"].max()))
-        if first == last:
-            parts = {(first,): ticks}
-        else:
-            day_of = pl.col("ts").cast(pl.Datetime("ns", self._hours.timezone)).dt.date()
-            parts = ticks.with_columns(day=day_of).partition_by("day", as_dict=True, include_key=False)
-        for (day,), part in parts.items():
+        for day, part in self._by_day(ticks) if len(ticks) else ():
             self.days[day].append(Piece(format, table, self._keep(part), len(part)))
+
+    def _by_day(self, ticks: pl.DataFrame) -> list[tuple[dt.date, pl.DataFrame]]:
+        ts = ticks["ts"].to_numpy()
+        first, last = self._hours.day_of(int(ts.min())), self._hours.day_of(int(ts.max()))
+        if first == last:
+            return [(first, ticks)]
+        days = [first + dt.timedelta(number) for number in range((last - first).days + 1)]
+        numbers = np.searchsorted([self._hours.at(day, 0) for day in days[1:]], ts, side="right")
+        if np.count_nonzero(np.diff(numbers)) > len(ts) // 1000:  # long runs of one day are sliced, not copied
+            order = np.argsort(numbers, kind="stable")
+            ticks, numbers = ticks[order], numbers[order]
+        runs = defaultdict(list)
+        for start, end in itertools.pairwise([0, *np.flatnonzero(np.diff(numbers)) + 1, len(ts)]):
+            runs[days[numbers[start]]].append(ticks.slice(start, end - start))
+        return [(day, pl.concat(slices)) for day, slices in runs.items()]
 
     @functools.cached_property
     def _file(self) -> IO[bytes]:

@@ -1,26 +1,22 @@
 """CSV and Parquet files as tables with named columns, read in chunks of bounded size."""
 
-import codecs
 import contextlib
 import csv
 import functools
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import IO
+from pathlib import Path
+from typing import cast
 
 import polars as pl
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from marketdata.errors import MeowError
 from marketdata.reading.numbers import LINE, PADDING, Numbers
 from marketdata.reading.sources import Source
 
-BLOCK = 1 << 24  # bytes parsed at once
-PARQUET_ROWS = 1 << 19
-LONGEST_ROW = 1 << 20
+CSV_ROWS, PARQUET_ROWS = 1 << 16, 1 << 19  # in a chunk
 HEAD, HEADER_LINES = 1 << 16, 30  # the header is within so many bytes and lines of the start
 NOT_UTF8 = "it is not UTF-8 text; save it as UTF-8, or name its encoding in a --mapping."
 _SEPARATORS = ",;\t|"
@@ -92,12 +88,9 @@ class ParquetTable(Table):
         places = sorted({self.place(name) for name in stored})
         frame = (scan if len(places) == len(self.names) else scan.select(pl.nth(places))).collect()
         columns = [frame.get_column(old).alias(name) for name, old in stored.items()]
-        written = [name for name in numbers if self.dtype(name) == pl.String]
-        floats = [
-            c if c.name in written or c.dtype == pl.Float64 else c.cast(pl.Float64) for c in columns[len(texts) :]
-        ]
+        floats = [c if c.dtype in (pl.String, pl.Float64) else c.cast(pl.Float64) for c in columns[len(texts) :]]
         frame = pl.DataFrame(columns[: len(texts)] + floats).with_row_index(LINE, start + 1)
-        return Numbers(decimal, self.source.note).parse(frame, written) if written else frame
+        return Numbers(decimal, self.source.note).parse(frame, numbers)
 
     def chunks(
         self, texts: Sequence[str], numbers: Sequence[str], decimal: str | None = None
@@ -114,12 +107,10 @@ class Header:
     separator: str
     newline: str
     line: int  # counted from 1
-    start: int  # in bytes
-    end: int
 
     def as_data(self, names: Sequence[str]) -> "Header":
         """A header for a file that has none, and whose first row is this line."""
-        return replace(self, names=list(names), line=self.line - 1, end=self.start)
+        return replace(self, names=list(names), line=self.line - 1)
 
 
 class CsvTable(Table):
@@ -134,86 +125,71 @@ class CsvTable(Table):
     ) -> Iterator[pl.DataFrame]:
         places = {name: self.place(name) for name in [*texts, *numbers]}
         parser = Numbers(decimal, self.source.note, expect_comma=self._header.separator == ";")
-        spare = len(self.names)  # a column past the last, which must stay empty
-        line = self._header.line + 1
-        for block in _ahead(self._blocks()):
-            frame = None
-            if parser.plain:
-                with contextlib.suppress(pl.exceptions.ComputeError):
-                    frame = self._parse(block, places.values(), {places[name] for name in numbers})
-            careful = frame is None
-            frame = self._parse(block, places.values(), set()) if frame is None else frame
-            beyond = frame[str(spare)]
-            if beyond.null_count() < len(beyond) and len(long := (beyond.str.strip_chars(PADDING) != "").arg_true()):
-                raise MeowError(f"row {line + long[0]} has more cells than the header's {spare}.")
-            frame = pl.DataFrame([frame[str(place)].alias(name) for name, place in places.items()])
-            frame = frame.with_row_index(LINE, line)
-            line += len(frame)
-            yield parser.parse(frame, list(numbers)) if careful and numbers else frame
+        spare, line = len(self.names), self._header.line + 1
+        with contextlib.ExitStack() as stack:
+            path = self.source.on_disk(stack, self._encoding, keep=("gzip", "zstd"))  # those Polars unpacks itself
+            floats = {places[name] for name in numbers} if parser.plain else set()
+            for batch in self._whole_rows(self._batches(path, set(places.values()), floats), path):
+                beyond = batch[str(spare)]
+                if beyond.null_count() < len(beyond) and len(
+                    long := (beyond.str.strip_chars(PADDING) != "").arg_true()
+                ):
+                    raise MeowError(f"row {line + long[0]} has more cells than the header's {spare}.")
+                frame = pl.DataFrame([batch.get_column(str(place)).alias(name) for name, place in places.items()])
+                yield parser.parse(frame.with_row_index(LINE, line), numbers)
+                line += len(frame)
 
-    def _parse(self, block: bytes, places: Iterable[int], floats: set[int]) -> pl.DataFrame:
-        count, header = len(self.names) + 1, self._header
-        schema = {str(place): pl.Float64 if place in floats else pl.String for place in range(count)}
+    def _batches(self, path: Path, places: set[int], floats: set[int], done: int = 0) -> Iterator[pl.DataFrame]:
+        """Columns by their place, and one past the last. From a cell that is no plain number on, all come as text."""
+        spare = len(self.names)
         scan = pl.scan_csv(
-            block,
-            schema=schema,
-            separator=header.separator,
-            eol_char=header.newline,
+            path,
+            glob=False,
+            has_header=False,
+            skip_lines=self._header.line,
+            separator=self._header.separator,
+            eol_char=self._header.newline,
+            schema={str(place): pl.Float64 if place in floats else pl.String for place in range(spare + 1)},
+            missing_columns="insert",
+            extra_columns="ignore",
             truncate_ragged_lines=True,
             encoding="utf8-lossy",  # stray bytes matter only in the columns that are read, and are refused there
         )
-        return scan.select(str(place) for place in sorted({*places, count - 1})).collect()
+        scan = scan.select(pl.nth(sorted({*places, spare}))).slice(done)
+        try:
+            for batch in scan.collect_batches(chunk_size=CSV_ROWS):
+                yield batch
+                done += len(batch)
+        except pl.exceptions.ComputeError:
+            if not floats:
+                raise MeowError("a quotation mark is out of place or never closed, or the file is damaged.") from None
+            yield from self._batches(path, places, set(), done)
 
-    def _blocks(self) -> Iterator[bytes]:
-        """Whole rows, each block under a header of column numbers."""
-        separator, newline = self._header.separator.encode(), self._header.newline.encode()
-        numbered = separator.join(b"%d" % place for place in range(len(self.names) + 1)) + newline
-        with _utf8(self.source, self._encoding) as stream:
-            stream.read(self._header.end)
-            rest = b""
-            while block := stream.read(BLOCK):
-                end = block.rfind(newline) + 1
-                quotes = rest.count(b'"') + (block.count(b'"', 0, end) if b'"' in block else 0)
-                while end and quotes % 2:  # that line ends inside a quoted cell
-                    earlier = block.rfind(newline, 0, end - 1) + 1
-                    quotes, end = quotes - block.count(b'"', earlier, end), earlier
-                if end:
-                    yield b"".join((numbered, rest, memoryview(block)[:end]))
-                rest = block[end:] if end else rest + block
-                if len(rest) > LONGEST_ROW:
-                    break
-        if rest.count(b'"') % 2 or len(rest) > LONGEST_ROW:
-            raise MeowError("a quotation mark is never closed, or a row is over a million characters long.")
-        if rest.count(separator) >= sum(map(bool, self.names)) - 1:
-            yield numbered + rest
-        elif last := rest.decode(errors="replace").strip(PADDING):
-            self.source.note(f"the last row, {last[:40]!r}, is cut short and was left out.")
+    def _whole_rows(self, batches: Iterator[pl.DataFrame], path: Path) -> Iterator[pl.DataFrame]:
+        """Leave out a last row that stops short, as after a broken download: it would read as a thinner book."""
+        last = next(batches, None)
+        for batch in batches:
+            yield cast(pl.DataFrame, last)
+            last = batch
+        if last is None:
+            return
+        if not (self.source.compression and path == self.source.path):
+            with path.open("rb") as file:
+                file.seek(max(0, path.stat().st_size - HEAD))
+                tail = file.read().rpartition(self._header.newline.encode())[2].decode(errors="replace")
+            if tail.strip(PADDING) and tail.count(self._header.separator) < sum(map(bool, self.names)) - 1:
+                self.source.note(f"the last row, {tail[:40]!r}, is cut short and was left out.")
+                last = last.head(-1)
+        yield last
 
 
 def headers(source: Source, encoding: str) -> Iterator[Header]:
     """The first lines of a text file, each cut at the separator that it holds most."""
-    with _utf8(source, encoding) as stream:
-        head = stream.read(HEAD)
-    start = len(head) - len(head.removeprefix(codecs.BOM_UTF8))
-    newline = "\r" if b"\r" in head and b"\n" not in head else "\n"
-    for number, raw in enumerate(head[start:].split(newline.encode(), HEADER_LINES)[:HEADER_LINES], 1):
-        line, end = raw.decode(errors="replace").replace("\r", "").replace("\n", ""), start + len(raw) + 1
-        separator = max(_SEPARATORS, key=line.count)
-        if line.strip(PADDING + separator):
-            names = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            yield Header(names, separator, newline, number, start, end)
-        start = end
-
-
-def _utf8(source: Source, encoding: str) -> IO[bytes]:
-    stream = source.open()
-    return stream if encoding == "utf-8" else pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
-
-
-def _ahead(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """The same blocks, each read and unpacked in another thread while the one before it is parsed."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, blocks, b"")
-        while block := coming.result():
-            coming = pool.submit(next, blocks, b"")
-            yield block
+    with source.open(encoding) as stream:
+        head = stream.read(HEAD).decode("utf-8-sig", errors="replace")
+    newline = "\r" if "\r" in head and "\n" not in head else "\n"
+    for number, text in enumerate(head.split(newline, HEADER_LINES)[:HEADER_LINES], 1):
+        separator = max(_SEPARATORS, key=text.count)
+        if text.strip(PADDING + separator):
+            cells = csv.reader([text.replace("\r", "")], delimiter=separator, skipinitialspace=True)
+            yield Header(next(cells), separator, newline, number)

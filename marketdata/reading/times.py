@@ -129,8 +129,22 @@ class Times:
         if times.dtype.time_zone is None and times.null_count() < len(times):
             if not self._local:
                 raise MeowError("its times name no zone, so give the market's with --timezone, such as Asia/Shanghai.")
-            times = times.dt.replace_time_zone(self._local, ambiguous="null", non_existent="null")
+            return _from_local(_from_epoch(times.to_physical(), unit), self._local)
         return _from_epoch(times.to_physical(), unit)
+
+
+def _from_local(clock: pl.Series, timezone: str) -> pl.Series:
+    """Null for a time that a change of the clocks skips or repeats."""
+
+    def convert(readings: pl.Series) -> pl.Series:
+        naive = readings.cast(pl.Datetime("ns"))
+        return naive.dt.replace_time_zone(timezone, ambiguous="null", non_existent="null").to_physical()
+
+    first, last = cast(int, clock.min()), cast(int, clock.max())
+    start, end = convert(pl.Series([first, last], dtype=pl.Int64))
+    if start and end and end - start == last - first < 86_400 * SECOND:  # one offset, so no look-up for each row
+        return clock + (start - first)
+    return convert(clock)
 
 
 def _from_iso(text: pl.Series, typical: str) -> pl.Series | None:

@@ -24,7 +24,7 @@ def ticks():
 def test_any_layout_of_the_same_ticks_reads_the_same(tmp_path, monkeypatch, ticks, seed):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(spool, "MEMORY", int(rng.choice([0, 20_000, 1 << 30])))
-    monkeypatch.setattr(tables, "BLOCK", int(rng.choice([3000, 1 << 20])))
+    monkeypatch.setattr(tables, "CSV_ROWS", int(rng.choice([30, 1 << 16])))
     monkeypatch.setattr(tables, "PARQUET_ROWS", 100)
     source = ticks.drop("seq") if seed % 2 else ticks
     cut = int(rng.integers(100, len(ticks) - 100))
@@ -164,6 +164,16 @@ def test_a_damaged_file_in_a_folder_is_an_error_that_names_it(tmp_path, name):
     (tmp_path / name).write_bytes(whole[: len(whole) // 2])
     with pytest.raises(MeowError, match=f"{name} cannot be read"):
         read(tmp_path)
+
+
+def test_trouble_deep_in_a_large_file_loses_and_repeats_nothing(tmp_path):
+    rows = [f"A,{1705282200000 + row},1,{row},2,1" for row in range(300_000)]
+    rows[-9] = rows[-9].replace(",2,", ",oops,")
+    frame = read(write(tmp_path / "a.csv", HEADER, *rows), notices=(notices := []))
+    assert frame["bid_sz_1"].equals(pl.int_range(len(rows), eager=True)) and "row 299993," in notices[0]
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress((tmp_path / "a.csv").read_bytes(), 1)[:-5000])
+    with pytest.raises(MeowError, match="damaged"):
+        read(tmp_path / "a.csv.gz", notices=[])
 
 
 def test_missing_and_empty_inputs_are_named(tmp_path):

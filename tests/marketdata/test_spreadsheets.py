@@ -48,12 +48,12 @@ SAME = {
 }
 
 
-@pytest.mark.parametrize("block", [70, 1 << 20])
+@pytest.mark.parametrize("rows", [1, 1 << 16])
 @pytest.mark.parametrize("change", SAME)
-def test_a_saved_again_file_gives_the_clean_result(tmp_path, monkeypatch, change, block):
+def test_a_saved_again_file_gives_the_clean_result(tmp_path, monkeypatch, change, rows):
     clean = read(write(tmp_path / "clean.csv", CLEAN))
     assert clean["symbol"].to_list() == ["000001", "NA", "00632R"]
-    monkeypatch.setattr(tables, "BLOCK", block)
+    monkeypatch.setattr(tables, "CSV_ROWS", rows)
     (tmp_path / "a.csv").write_bytes(SAME[change](CLEAN).encode())
     assert_frame_equal(read(tmp_path / "a.csv"), clean, check_exact=True)
 
@@ -148,7 +148,7 @@ def test_an_unreadable_number_spoils_its_tick_alone_and_is_named(tmp_path, cell)
         (CLEAN.replace("10.5,", '"10,5",'), "mixes decimal points"),
         (CLEAN.replace("10.5,", "10,5,"), "row 2 has more cells"),
         (re.sub(r":0(\d),", r":0\1,$", CLEAN), r"'\$10.5' in column bid_px_1, row 2"),
-        (CLEAN.replace("NA", '"NA'), "quotation mark is never closed"),
+        (CLEAN.replace("NA", '"NA'), "quotation mark is out of place or never closed"),
         (CLEAN.replace("symbol", "ticker"), "no column symbol"),
         (CLEAN.replace("sz_1\n", "sz_1,Symbol\n"), "two columns named symbol"),
         (CLEAN.replace("sz_1\n", "sz_1,bid_px_2\n"), "bid_px_2 but not bid_sz_2"),

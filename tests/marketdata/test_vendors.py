@@ -264,7 +264,7 @@ def test_nothing_pickled_in_a_course_file_is_run(tmp_path, layout):
             return (tmp_path / "ran").touch, ()
 
     with pd.HDFStore(tmp_path / "20230601.h5") as store:
-        store.put("h5", course_frame(), format=layout)
+        store.put("h5", course_frame(), format=layout, track_times=False)
         store.get_node("h5")._v_attrs.encoding = Marker()
     assert len(read(tmp_path)) == 3 and not (tmp_path / "ran").exists()
 
