@@ -66,11 +66,12 @@ class Gauges(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._service()
         yield from self._quality()
-        if recorder := self.monitor.recorder:
-            states = (((state,), state == recorder.state) for state in ("recording", "standby", "failing"))
-            yield _family("recorder", "1 for the recorder's state", ["state"], states)
-            yield CounterMetricFamily("meow_recorded_ticks", "Ticks written to --record", recorder.ticks_written)
-            yield CounterMetricFamily("meow_recording_gaps", "Times that the recording lost something", recorder.gaps)
+        recorder = self.monitor.recorder
+        state, written, gaps = (recorder.state, recorder.ticks_written, recorder.gaps) if recorder else ("off", 0, 0)
+        states = (((name,), name == state) for name in ("off", "recording", "standby", "failing"))
+        yield _family("recorder", "1 for the recorder's state", ["state"], states)
+        yield CounterMetricFamily("meow_recorded_ticks", "Ticks written to --record", written)
+        yield CounterMetricFamily("meow_recording_gaps", "Times that the recording lost something", gaps)
 
     def _service(self) -> Iterator[Metric]:
         monitor, node = self.monitor, self.monitor.node

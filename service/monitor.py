@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import BaseModel, Field
 
-from features.definitions import NAMES
+from features.definitions import FACTORS, NAMES
 from marketdata.hours import SECOND
 from service.metrics import Gauges
 from service.recorder import Recorder
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 PAUSE = 3 * SECOND  # the least silence after which a replay counts as stopped
 DRIFTING = 6  # factors named in the status
+_BY_TIME_OF_DAY = np.array([factor.family in ("time", "intraday") for factor in FACTORS])
 _ALL_DAY = ((0, 24 * 60),)
 
 
@@ -83,6 +84,8 @@ class Monitor:
     def status(self, symbol: str) -> dict[str, Any]:
         engine, worker, report = self.engine, self.node.worker, self.scorer.report(symbol)
         arrival, drift = self._last_arrival(), np.nan_to_num(report.drift.mean)
+        if report.drift.coverage < 0.9:  # these are far from their mean in any part of a day
+            drift[_BY_TIME_OF_DAY] = 0
         timings = {name: list(stage.recent) for name, stage in engine.metrics.stage.items()}
         skill = {window: skill._asdict() for window, skill in report.skill.items()} | {"validation": report.validation}
         return {

@@ -62,7 +62,7 @@ function drawChart(history, last, horizons, column, stepSeconds) {
 
   pen.fillStyle = colour("hover");
   pen.fillRect(x(last), top - 8, right - x(last), divide - top);
-  const interval = roundInterval((high - low) / 4);
+  const interval = roundInterval((high - low) / 6);
   for (let value = Math.ceil(low / interval) * interval; value <= high; value += interval) {
     stroke(pen, [[0, y(value)], [right, y(value)]], "line");
     label(pen, price(value), right + 8, y(value));
@@ -78,21 +78,24 @@ function drawChart(history, last, horizons, column, stepSeconds) {
   const horizon = horizons[column], middle = (divide + 26 + bottom) / 2;
   const forecasts = steps.map(step => history.get(step)?.values[column] ?? NaN);
   const returns = steps.map(step => midAt(step + horizon) / midAt(step) - 1);
-  const limit = Math.max(1e-6, ...[...forecasts, ...returns].filter(Number.isFinite).map(Math.abs));
-  const rise = value => middle - (value / limit) * (bottom - middle);
+  // Each has its own scale: an honest forecast is much smaller than the return that follows.
+  const [forecastLimit, returnLimit] = [forecasts, returns].map(
+    values => Math.max(1e-6, ...values.filter(Number.isFinite).map(Math.abs)),
+  );
+  const rise = share => middle - share * (bottom - middle);
   const tones = { up: colour("up"), down: colour("down") };
   forecasts.forEach((value, i) => {
     pen.fillStyle = tones[side(value)];
-    pen.fillRect(x(steps[i] - 0.4), middle, x(start + 0.8), rise(value) - middle);
+    pen.fillRect(x(steps[i] - 0.4), middle, x(start + 0.8), rise(value / forecastLimit) - middle);
   });
   stroke(pen, [[0, middle], [right, middle]], "line");
-  stroke(pen, returns.map((value, i) => [x(steps[i]), rise(value)]), "faint");
-  const title = `Forecasts ${duration(horizon * stepSeconds)} ahead (bars) and the returns that followed (line), bp`;
-  label(pen, title, 0, divide + 10, "text");
-  for (const value of [limit, -limit]) label(pen, signed(value * 1e4, 1), right + 8, rise(value));
+  stroke(pen, returns.map((value, i) => [x(steps[i]), rise(value / returnLimit)]), "faint", 1.2);
+  label(pen, `Forecasts ${duration(horizon * stepSeconds)} ahead, and what followed`, 0, divide + 10, "text");
+  label(pen, `▮ forecast ±${fixed(forecastLimit * 1e4, 1)} bp`, width, rise(0.75), "up", "right");
+  label(pen, `∼ return ±${fixed(returnLimit * 1e4, 1)} bp`, width, rise(0.75) + 16, "faint", "right");
   label(pen, `−${duration((last - start) * stepSeconds)}`, 0, height - 7);
-  label(pen, "latest", x(last), height - 7, "faint", "center");
-  label(pen, `+${duration(reach * stepSeconds)}`, x(last + reach) + 8, height - 7, "faint", "right");
+  label(pen, "latest", x(last), height - 7, "faint", "right");
+  label(pen, `+${duration(reach * stepSeconds)}`, x(last + reach), height - 7, "faint", "center");
 }
 
 /** The least of 1, 2, 5, 10, 20, ... that is at least this. */
