@@ -95,7 +95,7 @@ def blank(symbols: int) -> tuple[np.ndarray, np.ndarray]:
     return quotes, tallies
 
 
-@kernel()
+@kernel(nogil=False)
 def advance(
     quotes: np.ndarray,
     tallies: np.ndarray,

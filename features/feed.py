@@ -100,7 +100,7 @@ class Feed:
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
-        return cls(**saved | {"fields": tuple(saved["fields"])})
+        return cls(saved["depth"], tuple(saved["fields"]), saved["sizes"], saved["lot"], saved["simulated"])
 
     def conform(self, ticks: Ticks) -> np.ndarray:
         """Hide, in place, the fields that the model never saw. Returns each tick's index in LACKS."""

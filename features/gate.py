@@ -59,7 +59,7 @@ class Gate:
         step, closed = _place(order, ticks.ts, request, close, ends, opens, grace, self.closed, self.newest, outcome)
         kept = order[outcome[order] < STALE]
         if len(kept) < len(ticks) or (kept != np.arange(len(kept))).any():
-            ticks, step = _compact(ticks.take(kept)), step[kept]
+            ticks, step = ticks.take(kept), step[kept]
         return Entry(self.schedule.day, ticks, step, closed)
 
     def note(self, entry: Entry) -> np.ndarray:
@@ -92,15 +92,7 @@ class Gate:
         outcome[rows[(requests[first][group] < requests)[len(self.ties) :]]] = DUPLICATE
 
 
-def _compact(ticks: Ticks) -> Ticks:
-    """Drop the names that no tick bears, so that a rejected tick's symbol takes no room."""
-    used = np.bincount(ticks.symbol, minlength=len(ticks.symbols)) > 0
-    ticks.symbols = [name for name, keep in zip(ticks.symbols, used.tolist(), strict=True) if keep]
-    ticks.symbol = (np.cumsum(used, dtype=np.int32) - 1)[ticks.symbol]
-    return ticks
-
-
-@kernel()
+@kernel(nogil=False)
 def _in_order(ts: np.ndarray, seq: np.ndarray, request: np.ndarray) -> bool:
     for i in range(1, len(ts)):
         if request[i] == request[i - 1] and (ts[i] < ts[i - 1] or (ts[i] == ts[i - 1] and seq[i] < seq[i - 1])):
@@ -108,7 +100,7 @@ def _in_order(ts: np.ndarray, seq: np.ndarray, request: np.ndarray) -> bool:
     return True
 
 
-@kernel()
+@kernel(nogil=False)
 def _screen(
     order: np.ndarray, slot: np.ndarray, ts: np.ndarray, request: np.ndarray, latest: np.ndarray, outcome: np.ndarray
 ) -> np.ndarray:
@@ -128,7 +120,7 @@ def _screen(
     return tied
 
 
-@kernel()
+@kernel(nogil=False)
 def _first_end_from(ends: np.ndarray, ts: int, guess: int) -> int:
     """The first step that ends at or after `ts`. Ticks come in time order, so it is next to the last one found."""
     while guess > 0 and ends[guess - 1] >= ts:
@@ -138,7 +130,7 @@ def _first_end_from(ends: np.ndarray, ts: int, guess: int) -> int:
     return guess
 
 
-@kernel()
+@kernel(nogil=False)
 def _place(
     order: np.ndarray,
     ts: np.ndarray,
@@ -181,7 +173,7 @@ def _place(
     return step, closed
 
 
-@kernel()
+@kernel(nogil=False)
 def _digests(rows: np.ndarray, slot: np.ndarray, ts: np.ndarray, seq: np.ndarray, values: np.ndarray) -> np.ndarray:
     """A 64-bit hash of each of these ticks."""
     words, digests = values.view(np.int64), np.empty(len(rows), np.int64)
@@ -199,7 +191,7 @@ def _mix(h: int, word: int) -> int:
     return h ^ (h >> 29 & 0x7FFFFFFFF)
 
 
-@kernel()
+@kernel(nogil=False)
 def _note(
     slot: np.ndarray,
     ts: np.ndarray,

@@ -47,7 +47,7 @@ class Machine:
         return factors.reshape(steps, symbols, -1)
 
 
-@kernel()
+@kernel(nogil=False)
 def _run(
     code: np.ndarray,
     numbers: np.ndarray,

@@ -78,9 +78,16 @@ class Pipeline:
         gate, machine = self.gate, self.machine
         return Saved(
             self.schedule.day,
-            *(gate.symbols, gate.closed, gate.newest, gate.latest, gate.ties),
-            *(self.quotes.view(np.uint8), self.tallies.view(np.uint8)),
-            *(machine.cursor, machine.memory, machine.started),
+            gate.symbols,
+            gate.closed,
+            gate.newest,
+            gate.latest,
+            gate.ties,
+            self.quotes.view(np.uint8),
+            self.tallies.view(np.uint8),
+            machine.cursor,
+            machine.memory,
+            machine.started,
         )
 
     @classmethod

@@ -1,6 +1,5 @@
 """Closed steps: what the factor pipeline hands to the model, live and over files."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -46,4 +45,6 @@ class Steps:
     def concat(cls, chunks: Sequence[Self]) -> Self:
         """Join consecutive chunks that have the same symbols."""
         arrays = ("factors", "present", "bid", "ask", "mid", "ticked")
-        return dataclasses.replace(chunks[0], **{a: np.concatenate([getattr(c, a) for c in chunks]) for a in arrays})
+        first = chunks[0]
+        joined = (np.concatenate([getattr(chunk, name) for chunk in chunks]) for name in arrays)
+        return cls(first.schedule, first.start, first.symbols, *joined)

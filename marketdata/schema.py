@@ -1,5 +1,6 @@
 """The tick schema: its column names, and a batch of ticks as arrays."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -54,9 +55,12 @@ class Ticks:
         return (self.values.shape[1] - BOOK) // len(LEVEL_FIELDS)
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        """The ticks at these positions."""
-        columns = (self.symbol, self.ts, self.seq, self.fields, self.values)
-        return type(self)(self.symbols, *(column[rows] for column in columns))
+        """The ticks at these positions, with only the names that they bear."""
+        symbol = self.symbol[rows]
+        used = np.bincount(symbol, minlength=len(self.symbols)) > 0
+        names = list(itertools.compress(self.symbols, used.tolist()))
+        rest = (column[rows] for column in (self.ts, self.seq, self.fields, self.values))
+        return type(self)(names, (np.cumsum(used, dtype=np.int32) - 1)[symbol], *rest)
 
     @classmethod
     def empty(cls, depth: int) -> Self:

@@ -41,7 +41,7 @@ def _usable(value: float) -> bool:
     return (value == 0) | ((value >= SMALLEST) & (value <= LARGEST))
 
 
-@kernel()
+@kernel(nogil=False)
 def _check(ts: np.ndarray, values: np.ndarray) -> np.ndarray:
     codes = np.zeros(len(ts), np.uint8)
     for i in range(len(ts)):

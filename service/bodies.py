@@ -139,7 +139,7 @@ def _arrays(ticks: list[Tick], timezone: str, depth: int) -> Ticks:
     book = np.fromiter(chain.from_iterable(chain.from_iterable(sides)), np.float64, count * depth * 4)
     trades = list(chain.from_iterable(map(_trades, ticks)))
     values = np.empty((count, BOOK + 4 * depth))
-    values[:, :BOOK].flat = [number or 0.0 for number in trades]
+    values[:, :BOOK] = np.array([number or 0.0 for number in trades]).reshape(count, BOOK)
     values[:, BOOK:] = book.reshape(count, 2, depth, 2).transpose(0, 2, 1, 3).reshape(count, 4 * depth)
     given = np.frombuffer(bytes([number is not None for number in trades]), np.uint8).reshape(count, BOOK)
     index: dict[str, int] = {}

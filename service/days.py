@@ -32,7 +32,7 @@ class Days:
         if len(candidates) > MAX_DAYS:
             raise Refusal(422, f"One request may hold ticks of at most {MAX_DAYS} days.")
         if (np.diff(days[days >= today]) < 0).any():  # days mingle, so only one of them is real
-            candidates = [today] if today in candidates else [candidates[counts.argmax()]]
+            candidates = np.array([today if today in candidates else candidates[counts.argmax()]])
         taken: dict[dt.date, np.ndarray] = {}
         newest = int(gate.schedule.ends[gate.newest]) if gate and gate.newest != NO_STEP else None
         for day in candidates:

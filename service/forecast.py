@@ -63,7 +63,7 @@ def assess(step: Step, clock: Clock, known: np.ndarray, mismatch: np.ndarray, co
     return _assess(floor, step.index, fresh_from, step.since, step.ticked, step.bid, step.ask, known, mismatch)
 
 
-@kernel()
+@kernel(nogil=False)
 def _assess(
     floor: int,
     index: int,

@@ -1,5 +1,6 @@
 """Judging requests: what is rejected, and the journal entries for the rest. No stored state changes here."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -12,6 +13,7 @@ from marketdata.hours import format_duration
 from marketdata.schema import Ticks
 from marketdata.validation import explain, problems
 from service.days import Days
+from service.refusal import Refusal
 
 
 @dataclass(slots=True)
@@ -39,6 +41,19 @@ class Intake:
         self, submissions: Sequence[Submission], gate: Gate | None, now: int
     ) -> tuple[list[Entry], list[Verdict]]:
         """Judge as many of the first submissions as can share a commit, and at least one."""
+        try:
+            return self._judge(submissions, gate, now)
+        except Refusal:
+            raise
+        except Exception:  # nothing has changed yet, so no request is worth stopping the service for
+            if len(submissions) > 1:
+                return self.judge(submissions[:1], gate, now)
+            logging.getLogger("meow").exception("a request could not be judged")
+            raise Refusal(500, "The request met an internal error, and nothing was changed.") from None
+
+    def _judge(
+        self, submissions: Sequence[Submission], gate: Gate | None, now: int
+    ) -> tuple[list[Entry], list[Verdict]]:
         ticks = Ticks.concat([submission.ticks for submission in submissions])
         sizes = [len(submission.ticks) for submission in submissions]
         request = np.repeat(np.arange(len(sizes)), sizes)
@@ -87,8 +102,8 @@ class Intake:
     def _admit(self, batch: "_Batch", rows: np.ndarray | slice, gate: Gate) -> Entry:
         if len(gate.symbols) + len(batch.ticks.symbols) > self.max_symbols:
             self._limit_symbols(batch, np.arange(len(batch.ticks))[rows], gate)
-        outcome = batch.outcome[rows]
-        entry = gate.admit(batch.ticks.take(rows), outcome, batch.request[rows], batch.close, self.grace)
+        ticks, outcome = batch.ticks if isinstance(rows, slice) else batch.ticks.take(rows), batch.outcome[rows]
+        entry = gate.admit(ticks, outcome, batch.request[rows], batch.close, self.grace)
         batch.outcome[rows] = outcome
         return entry
 

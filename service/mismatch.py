@@ -42,7 +42,7 @@ class Mismatch:
         return warnings
 
 
-@kernel()
+@kernel(nogil=False)
 def _flags(tallies: np.ndarray, typical: np.ndarray, depth: int) -> np.ndarray:
     flags = np.zeros(len(tallies), np.uint8)
     compared = far = deepest = 0

@@ -33,6 +33,8 @@ class Predictor:
         self.forecaster.reset()
         self._run = self._start = self._next = -1  # the cache holds steps `_start` up to `_next` of this run
         self._values: np.ndarray | None = None
+        self._seats = np.empty(0, np.int64)  # the slots of the symbols in the cache, in its order
+        self._names: list[str] = []
 
     def advance(self, step: Step, factors: np.ndarray) -> None:
         """Run the step that has just closed."""
@@ -72,9 +74,15 @@ class Predictor:
         if (step.run, index) != (self._run, self._next):
             self.forget()
             self._run, self._start = step.run, index
+        present = step.since <= index
+        if (count := int(present.sum())) != len(self._seats):
+            # The model's order depends on the ticks alone, not on how they were sent, and so does its rounding.
+            seats = sorted(np.flatnonzero(present).tolist(), key=lambda slot: (step.since[slot], step.symbols[slot]))
+            self._seats, self._names = np.array(seats, np.int64), [step.symbols[slot] for slot in seats]
         try:
-            self._values = self.forecaster.step(factors, step.since <= index, step.symbols, index)
-            self._next = index + 1
+            values = self.forecaster.step(factors[self._seats], np.ones(count, bool), self._names, index)
+            self._values = np.zeros((len(present), values.shape[1]), np.float32)
+            self._values[self._seats], self._next = values, index + 1
         except MeowError as error:
             log.error("the model failed on a step", extra={"reason": str(error), "step": index})
             self.forget()

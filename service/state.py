@@ -76,6 +76,8 @@ class Snapshot:
 
 
 class State:
+    last: Step | None
+
     def __init__(self, clock: Clock, feed: Feed, ring: Ring) -> None:
         self.clock, self.feed, self.ring = clock, feed, ring
         self.version, self.run = Version(), 0
@@ -119,7 +121,7 @@ class State:
 
     def _begin(self, day: dt.date | None) -> None:
         self.pipeline = Pipeline(self.clock, self.feed, day) if day else None
-        self.last: Step | None = None
+        self.last = None
         self.live, self.run = False, self.run + 1
         self.exact_from = 0  # the steps before this one are lost to the model
 

@@ -1,0 +1,80 @@
+"""The 94 factors: one live step against the model's, and a day from files against Polars."""
+
+import itertools
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from benchmarks import polars_peer
+from benchmarks.harness import Row, Timing, measure, table
+from benchmarks.load import Load
+from features.clock import Clock
+from features.definitions import NAMES
+from features.feed import Feed
+from features.offline import day_steps
+from features.pipeline import Pipeline
+from features.steps import Steps
+from marketdata.frames import to_ticks
+from marketdata.hours import SECOND, Hours
+from model.forecaster import Forecaster
+from tests.service.market import CLOCK, DAY, simulated
+
+
+def run(quick: bool = False) -> list[Row]:
+    days = {10: "09:30-12:50", 500: "09:30-09:45" if quick else "09:30-10:20"}
+    return [_live(300 if quick else 600), *itertools.starmap(_files, days.items())]
+
+
+def _live(count: int) -> Row:
+    """The model runs between steps, as in the service, so that the factors' state is not left warm in the cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        load = Load(Path(folder))
+    pipeline, model = Pipeline(CLOCK, load.checkpoint.feed, DAY), Forecaster(load.checkpoint, "cpu")
+    factor_times, model_times = [], []
+    for index in range(count):
+        ticks = to_ticks(load.frame(index), CLOCK.hours.timezone)
+        zeros = np.zeros(len(ticks), np.int64)
+        entry = pipeline.gate.admit(ticks, zeros.astype(np.uint8), zeros, np.ones(1, bool), SECOND)
+        started = time.perf_counter()
+        (steps,) = pipeline.apply(entry)
+        closed = time.perf_counter()
+        model.step(steps.factors[0], steps.present[0], steps.symbols, index)
+        factor_times.append(closed - started)
+        model_times.append(time.perf_counter() - closed)
+    ours, step = Timing.of(factor_times[256:]), Timing.of(model_times[256:])
+    note = f"{ours.median / step.median:.1%} of the model step, 500 book updates included"
+    return Row("one step of 94 factors, 500 stocks", ours, target="3% of the model step", note=note)
+
+
+def _files(symbols: int, hours: str) -> Row:
+    clock = Clock(Hours.parse(CLOCK.hours.timezone, hours), 3 * SECOND)
+    frame, schedule = simulated(DAY, clock, symbols), clock.schedule(DAY)
+    steps = pl.LazyFrame({"end": schedule.ends, "minute": schedule.minute})
+
+    def peer() -> pl.DataFrame:
+        grid = (
+            frame.lazy().select(pl.col("symbol").unique().sort()).join(steps, how="cross", maintain_order="left_right")
+        )
+        flows = polars_peer.tick_flows(frame.lazy().sort("symbol", maintain_order=True), clock.step)
+        return polars_peer.factors(polars_peer.bars(flows, grid)).collect(engine=engine)
+
+    def ours() -> list[Steps]:
+        return list(day_steps(frame, clock, Feed.plain()))
+
+    timings = {}
+    for engine in "streaming", "in-memory":
+        timings[engine] = measure(peer, 30, 1, 3)
+    expected = Steps.concat(ours()).factors[150:]
+    theirs = peer().select(NAMES).to_numpy().reshape(symbols, len(schedule), -1).swapaxes(0, 1)[150:][: len(expected)]
+    agreeing = np.isclose(theirs, expected, 0, 0.05 * expected.std((0, 1))).mean((0, 1))
+    if agreeing.min() < 0.8:
+        raise AssertionError(f"Polars computes another {NAMES[agreeing.argmin()]}.")
+    what = f"factors over a file, {symbols} symbols, {len(schedule):,} steps"
+    return Row(what, measure(ours, 30, 1, 3), "Polars", min(timings.values(), key=lambda t: t.median), "2x")
+
+
+if __name__ == "__main__":
+    print(table(run()))
