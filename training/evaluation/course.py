@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 
+from features.scores import products
 from features.steps import Steps
 from marketdata.hours import MINUTE
 from marketdata.reading.mapping import LABEL
-from training.evaluation.statistics import products
 
 HORIZON, STEP = 12, MINUTE  # the label is the return over 12 rows of a minute, counted straight through lunch
 

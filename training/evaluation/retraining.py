@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from features.scores import pearson
 from marketdata.errors import MeowError
 from model.checkpoint import Checkpoint
 from training.evaluation.contest import Contest
-from training.evaluation.statistics import pearson
 from training.evaluation.summary import Json, plain, summarise
 from training.folds import purged_folds, walk_forward
 from training.run import train

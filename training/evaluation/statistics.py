@@ -1,7 +1,4 @@
-"""Scores from sums, so that any number of days fits in memory, and their error bars over days.
-
-A "sums" array has the terms of `products` on its first axis. Sums of disjoint rows add up.
-"""
+"""Further scores from the sums of `features.scores`, and error bars over days."""
 
 import functools
 from collections.abc import Callable
@@ -9,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from features.scores import comovement, divide, mean, spread
+
 Score = Callable[[np.ndarray], np.ndarray]
-ROUNDING = 1e-12  # a variance below this share of the mean square is that of a constant
 
 
 class Estimate(NamedTuple):
@@ -18,44 +16,9 @@ class Estimate(NamedTuple):
     error: np.ndarray  # half the width of the 95% interval; NaN with fewer than two days
 
 
-def products(forecast: np.ndarray, actual: np.ndarray) -> np.ndarray:
-    """(6, ...) float64: 1, p, y, p², y² and py for each row, all 0 where the return y is NaN."""
-    terms = np.empty((6, *actual.shape))
-    defined = ~np.isnan(actual)
-    terms[0], terms[1], terms[2] = defined, forecast * defined, np.where(defined, actual, 0)
-    np.square(terms[1:3], out=terms[3:5])
-    np.multiply(terms[1], terms[2], out=terms[5])
-    return terms
-
-
-def divide(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    """NaN unless `bottom` is positive."""
-    return top / np.where(bottom > 0, bottom, np.nan)
-
-
-def mean(sums: np.ndarray) -> np.ndarray:
-    """The mean of the first value, from its count and its sum."""
-    return divide(sums[1], sums[0])
-
-
-def _spread(count: np.ndarray, total: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    """The sum of squared deviations; NaN for a constant."""
-    spread = squares - divide(total * total, count)
-    return np.where(spread > ROUNDING * squares, spread, np.nan)
-
-
-def _comovement(sums: np.ndarray) -> np.ndarray:
-    return sums[5] - sums[1] * divide(sums[2], sums[0])
-
-
-def pearson(sums: np.ndarray) -> np.ndarray:
-    n, p, y, pp, yy, _ = sums
-    return _comovement(sums) / np.sqrt(_spread(n, p, pp) * _spread(n, y, yy))
-
-
 def slope(sums: np.ndarray) -> np.ndarray:
     """Of the return on the forecast: 1 for calibrated forecasts."""
-    return _comovement(sums) / _spread(sums[0], sums[1], sums[3])
+    return comovement(sums) / spread(sums[0], sums[1], sums[3])
 
 
 def mse(sums: np.ndarray) -> np.ndarray:
@@ -64,36 +27,12 @@ def mse(sums: np.ndarray) -> np.ndarray:
 
 def r2(sums: np.ndarray) -> np.ndarray:
     """1 - MSE over the sample variance of the return."""
-    return 1 - mse(sums) * (sums[0] - 1) / _spread(sums[0], sums[2], sums[4])
+    return 1 - mse(sums) * (sums[0] - 1) / spread(sums[0], sums[2], sums[4])
 
 
 def information_ratio(sums: np.ndarray) -> np.ndarray:
     """The first value's mean over its standard deviation."""
-    return mean(sums) / np.sqrt(divide(_spread(sums[0], sums[1], sums[3]), sums[0] - 1))
-
-
-def series(values: np.ndarray) -> np.ndarray:
-    """The terms of one series with gaps, for `mean` and `information_ratio`."""
-    return products(np.nan_to_num(values), values)
-
-
-def ranks(values: np.ndarray) -> np.ndarray:
-    """Ranks along the last axis. Ties share their mean rank, and NaN stays NaN."""
-    order = values.argsort(axis=-1)
-    ordered, place = np.take_along_axis(values, order, -1), np.arange(values.shape[-1])
-    edge = np.ones((*values.shape[:-1], len(place) + 1), bool)
-    edge[..., 1:-1] = ordered[..., 1:] != ordered[..., :-1]
-    first = np.maximum.accumulate(place * edge[..., :-1], -1)
-    last = np.minimum.accumulate(np.where(edge[..., 1:], place, len(place))[..., ::-1], -1)[..., ::-1]
-    result = np.empty(values.shape, np.float32)
-    np.put_along_axis(result, order, np.where(np.isnan(ordered), np.nan, (first + last) / 2), -1)
-    return result
-
-
-def spearman(forecast: np.ndarray, actual: np.ndarray) -> np.ndarray:
-    """The rank correlation along the last axis, over the cells that have a return."""
-    ranked = np.nan_to_num(ranks(np.where(np.isnan(actual), actual, forecast)))
-    return pearson(products(ranked, ranks(actual)).sum(-1))
+    return mean(sums) / np.sqrt(divide(spread(sums[0], sums[1], sums[3]), sums[0] - 1))
 
 
 def with_mean(values: np.ndarray) -> np.ndarray:

@@ -10,31 +10,32 @@ from typing import Any
 import numpy as np
 
 from features.definitions import FACTORS
+from features.scores import divide, mean, pearson, series
 from marketdata.hours import format_duration
 from model.checkpoint import Checkpoint
 from training.evaluation import statistics as stats
 from training.evaluation.contest import Contest
-from training.evaluation.statistics import Estimate, Score, divide, estimate, with_mean
+from training.evaluation.statistics import Estimate, Score, estimate, with_mean
 from training.evaluation.tally import PERIOD, Tally
 
 Json = dict[str, Any]
 
 SCORES: dict[str, tuple[str, Score]] = {  # each score's sums and formula
-    "pearson": ("pooled", stats.pearson),
+    "pearson": ("pooled", pearson),
     "r2": ("pooled", stats.r2),
     "mse": ("pooled", stats.mse),
     "slope": ("pooled", stats.slope),
-    "ic": ("ic", stats.mean),
-    "rank_ic": ("rank_ic", stats.mean),
+    "ic": ("ic", mean),
+    "rank_ic": ("rank_ic", mean),
     "icir": ("ic", stats.information_ratio),
     "rank_icir": ("rank_ic", stats.information_ratio),
-    "delayed_pearson": ("delayed", stats.pearson),
+    "delayed_pearson": ("delayed", pearson),
     "decile_spread": ("quantiles", lambda s: divide(s[2, :, -1], s[0, :, -1]) - divide(s[2, :, 0], s[0, :, 0])),
     "top_decile_long": ("quantiles", lambda s: divide(s[3, :, -1], s[0, :, -1])),
     "bottom_decile_short": ("quantiles", lambda s: divide(s[4, :, 0], s[0, :, 0])),
-    "share_above_costs": ("above_costs", stats.mean),
-    "trade_return": ("trades", stats.mean),
-    "delayed_trade_return": ("delayed_trades", stats.mean),
+    "share_above_costs": ("above_costs", mean),
+    "trade_return": ("trades", mean),
+    "delayed_trade_return": ("delayed_trades", mean),
 }
 
 
@@ -65,10 +66,10 @@ def summarise(contest: Contest, checkpoint: Checkpoint, networks: Sequence[Check
         return dict(zip(keys, plain(np.moveaxis(values, -1, 0)), strict=False))
 
     def group(sums: np.ndarray) -> Json:
-        fit = {"pearson": keyed(with_mean(stats.pearson(sums))), "r2": keyed(with_mean(stats.r2(sums)))}
+        fit = {"pearson": keyed(with_mean(pearson(sums))), "r2": keyed(with_mean(stats.r2(sums)))}
         return {"rows": keyed(sums[0].astype(np.int64)), **fit}
 
-    daily = {name: with_mean(stats.pearson(tally["pooled"])) for name, tally in contest.tallies.items()}
+    daily = {name: with_mean(pearson(tally["pooled"])) for name, tally in contest.tallies.items()}
     gaps = {name: daily["model"] - theirs for name, theirs in daily.items() if name != "model"}
     gates = [member.gate.detach().sigmoid().cpu().numpy() for network in networks for member in network.members]
     known = set(checkpoint.symbols)
@@ -87,11 +88,11 @@ def summarise(contest: Contest, checkpoint: Checkpoint, networks: Sequence[Check
         "scores": {name: scores(tally) for name, tally in contest.tallies.items()},
         "daily_pearson": {name: keyed(values) for name, values in daily.items()},
         "paired": {
-            name: {"difference": by_horizon(stats.mean, stats.series(gap)), "days_ahead": keyed((gap > 0).sum(0))}
+            name: {"difference": by_horizon(mean, series(gap)), "days_ahead": keyed((gap > 0).sum(0))}
             for name, gap in gaps.items()
         },
         "deciles": {
-            name: by_horizon(stats.mean, model["quantiles"][[0, term]])
+            name: by_horizon(mean, model["quantiles"][[0, term]])
             for term, name in enumerate(("forecast", "mid", "long", "short"), 1)
         },
         "by_symbol": [

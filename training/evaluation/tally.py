@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from features.scores import pearson, products, rank_ic, series
 from features.steps import Steps
-from training.evaluation.statistics import pearson, products, series, spearman
 from training.labels import forward_returns
 
 QUANTILES = 10
@@ -78,19 +78,19 @@ class Tally:
 def _horizon(outcomes: Outcomes, column: int, forecast: np.ndarray) -> dict[str, np.ndarray]:
     actual = outcomes.returns[column]
     delayed = outcomes.later(actual)
-    by_step, by_symbol, rank_ic, late = [], 0, [], 0
+    by_step, by_symbol, ranked, late = [], 0, [], 0
     length = max(1, CELLS // actual.shape[1])
     for first in range(0, len(actual), length):
         p, y, y_late = (array[first : first + length] for array in (forecast, actual, delayed))
         terms = products(p, y)
         by_step.append(terms.sum(2))
         by_symbol += terms.sum(1)
-        rank_ic.append(spearman(p, y))
+        ranked.append(rank_ic(p, y))
         late += products(p, y_late).sum((1, 2))
     return {
         "by_step": np.concatenate(by_step, 1),
         "by_symbol": np.asarray(by_symbol),
-        "rank_ic": series(np.concatenate(rank_ic)).sum(1),
+        "rank_ic": series(np.concatenate(ranked)).sum(1),
         "delayed": np.asarray(late),
     } | _trading(outcomes, column, forecast)
 
