@@ -29,6 +29,7 @@ _DAMAGE = (
     zlib.error,
     pa.ArrowException,
     pl.exceptions.PolarsError,
+    pl.exceptions.PanicException,
 )
 
 

@@ -51,15 +51,14 @@ class Times:
         """Nanoseconds since the epoch, null where a cell holds no time."""
         if isinstance(column.dtype, pl.Datetime):
             return self._instants(column)
-        if column.dtype.is_float():
-            column = column.round(6)  # an epoch time in a float has no more to give
         text = column if column.dtype.is_integer() else column.cast(pl.String)
         known = text.drop_nulls() if text.has_nulls() else text
         if known.is_empty():
             return pl.Series(dtype=pl.Int64).extend_constant(None, len(column))
         typical = str(known[len(known) // 2]).strip(PADDING)
         if unit := self._epoch_unit(known):
-            return _from_epoch(text, unit)
+            times = _from_epoch(text, unit)
+            return (times + 500) // 1000 * 1000 if column.dtype.is_float() else times  # a float holds microseconds
         text = text.cast(pl.String)
         if not self._spelling and (iso := _from_iso(text, typical)) is not None:
             return self._instants(iso)

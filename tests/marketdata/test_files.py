@@ -64,6 +64,23 @@ def test_a_folder_of_daily_parquet_files_opens_without_reading_ticks(tmp_path, m
         assert_frame_equal(files.read(files.days[0]), day(15))
 
 
+@pytest.mark.parametrize(
+    "stored",
+    [
+        pl.col("ts").dt.epoch("ms"),
+        pl.col("ts").dt.epoch("ms") / 1000,
+        pl.col("ts").dt.replace_time_zone(None).dt.cast_time_unit("ms"),
+        pl.col("ts").dt.convert_time_zone("UTC"),
+        pl.col("ts", "bid_px_1").cast(pl.String),
+        pl.col("symbol").cast(pl.Categorical),
+        pl.col("bid_sz_1").cast(pl.Decimal(12, 2)),
+    ],
+)
+def test_parquet_columns_may_be_stored_in_other_types(tmp_path, stored):
+    day().with_columns(stored).write_parquet(tmp_path / "a.parquet")
+    assert_frame_equal(read(tmp_path), day(), check_exact=True)
+
+
 def test_days_are_cut_at_the_markets_midnight(tmp_path):
     rows = [f"A,2024-01-15T{hour}:00:00Z,1,1,2,1" for hour in (14, 15, 16, 17)]
     path = write(tmp_path / "a.csv", HEADER, *rows)
