@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field
 from features.definitions import FACTORS, NAMES
 from marketdata.hours import SECOND
 from service.metrics import Gauges
-from service.recorder import Recorder
 from service.skill import Scorer
 from service.state import Record
 
@@ -48,7 +47,11 @@ class Monitor:
     def __init__(self, node: "Node") -> None:
         self.node, self.engine, folder = node, node.engine, node.settings.record
         self.scorer = Scorer(node.engine)
-        self.recorder = Recorder(folder, node.engine, node.store) if folder else None
+        self.recorder = None
+        if folder:
+            from service.recorder import Recorder  # brings Polars, which serving otherwise does without
+
+            self.recorder = Recorder(folder, node.engine, node.store)
         self._started = node.engine.now()
         self._arrivals: deque[int] = deque(maxlen=16)  # of the latest records that held ticks
         node.engine.on_record.append(self._on_record)

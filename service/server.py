@@ -1,8 +1,10 @@
 """`meow serve`: start-up, uvicorn, and a clean stop."""
 
+import ctypes
 import gc
 import logging
 import os
+import platform
 import signal
 import socket
 import sys
@@ -63,6 +65,7 @@ def serve(settings: Settings, listener: socket.socket | None = None) -> None:
             "namespace": settings.namespace,
         },
     )
+    _return_free_memory()
     gc.freeze()  # a full collection over torch's objects would take longer than a step
     gc.set_threshold(20_000)
     sys.setswitchinterval(0.0005)  # the engine's thread must not wait long behind a busy event loop
@@ -99,6 +102,13 @@ def _reach(store: Store) -> None:
             if time.monotonic() > deadline:
                 raise MeowError(f"Cannot use the store: {error}.") from None
             time.sleep(0.25)
+
+
+def _return_free_memory() -> None:
+    """glibc would keep what loading and the self-check have freed."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _crash(failure: Any) -> None:
