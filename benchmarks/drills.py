@@ -6,7 +6,6 @@ python -m benchmarks.drills [kills] [failover] [recovery] [soak] [overload] [--k
 import argparse
 import contextlib
 import datetime as dt
-import itertools
 import random
 import tempfile
 import threading
@@ -146,8 +145,10 @@ def overload(folder: Path, redis: RedisServer, senders: int = 96, seconds: float
         def flood(sender: int) -> tuple[int, int, bytes]:
             taken, refused, last = 0, 0, b""
             with httpx.Client(base_url=server.url, headers={"content-type": ARROW}, timeout=60) as http:
-                for turn in itertools.count():
-                    mine = block.with_columns(pl.col("ts") + pl.duration(nanoseconds=turn), symbol=pl.lit(f"S{sender}"))
+                while True:
+                    mine = block.with_columns(
+                        pl.col("ts") + pl.duration(nanoseconds=taken), symbol=pl.lit(f"S{sender}")
+                    )
                     body = mine.write_ipc_stream(None).getvalue()
                     while time.monotonic() < deadline and http.post("/snapshot", content=body).status_code != 200:
                         refused += 1

@@ -109,8 +109,8 @@ def _expression(series: Series, a: pl.Expr = col("mid"), b: pl.Expr = col("mid")
         Op.EMA: lambda: (a.ewm_mean(alpha=number, adjust=False) if number else a.first()).over("symbol"),
         Op.TOTAL: lambda: (a + 0 * col("mid")).cum_sum().over("symbol"),
         Op.REMEMBER: lambda: a,
+        Op.LAG: lambda: pl.when(col("end") > col("end").shift(n)).then(a.shift(n)).otherwise(a),
         # Windows run straight through from one symbol to the next: faster, and wrong only in a day's first steps.
-        Op.LAG: lambda: a.shift(n),
         Op.MEAN: lambda: a.rolling_mean(n),
         Op.VARIANCE: lambda: a.rolling_var(n, ddof=0),
         Op.THIRD_MOMENT: lambda: a.rolling_skew(n).fill_nan(0) * a.rolling_var(n, ddof=0) ** 1.5,

@@ -95,7 +95,7 @@ def blank(symbols: int) -> tuple[np.ndarray, np.ndarray]:
     return quotes, tallies
 
 
-@kernel(nogil=False)
+@kernel(nogil=False, _nrt=False)
 def advance(
     quotes: np.ndarray,
     tallies: np.ndarray,
@@ -130,7 +130,7 @@ def advance(
     return i
 
 
-@kernel(forceinline=True)
+@kernel(forceinline=True, _nrt=False)
 def _amount(tally: Any, which: int, fields: int, values: np.ndarray, i: int, own: int, running: int) -> float:
     """The tick's own amount, else the rise of its running total, else -1."""
     amount = -1.0
@@ -144,14 +144,14 @@ def _amount(tally: Any, which: int, fields: int, values: np.ndarray, i: int, own
     return values[i, own] if fields >> own & 1 else amount
 
 
-@kernel(forceinline=True)
+@kernel(forceinline=True, _nrt=False)
 def _begin(quote: Any, step: int) -> None:
     quote.step = step
     quote.volume = quote.turnover = quote.worth = quote.bought = quote.sold = 0.0
     quote.ofi = quote.ofi_deep = quote.ofi_last = quote.ticks = 0.0
 
 
-@kernel(forceinline=True)
+@kernel(forceinline=True, _nrt=False)
 def _tick(
     quote: Any, tally: Any, fields: int, values: np.ndarray, i: int, volume: float, turnover: float, lot: float
 ) -> None:
@@ -185,7 +185,7 @@ def _tick(
     quote.sold += sold
 
 
-@kernel(forceinline=True)
+@kernel(forceinline=True, _nrt=False)
 def _buyers_share(price: float, bid: float, ask: float, mid: float) -> float:
     """How much of a trade the buyer started, from where its price lies in the quote before it."""
     if 0 < bid < ask:
@@ -195,7 +195,7 @@ def _buyers_share(price: float, bid: float, ask: float, mid: float) -> float:
     return 0.5 + 0.5 * (int(ask > 0) - int(bid > 0))  # only the side that is there can be hit
 
 
-@kernel(forceinline=True)
+@kernel(forceinline=True, _nrt=False)
 def _replace_book(quote: Any, tally: Any, values: np.ndarray, i: int) -> None:
     """Take the tick's book, and add its order-flow imbalance (Cont, Kukanov and Stoikov) against the last."""
     book, bid, ask, size, levels = quote.book, 0.0, 0.0, 0.0, 0
@@ -228,7 +228,7 @@ def _replace_book(quote: Any, tally: Any, values: np.ndarray, i: int) -> None:
         quote.mid = bid + ask
 
 
-@kernel(forceinline=True)
+@kernel(forceinline=True, _nrt=False)
 def _summarise(quote: Any, depth: int, step: int, bar: Any) -> None:
     bar.mid, bar.last, bar.bid, bar.ask = quote.mid, quote.last or quote.mid, quote.bid, quote.ask
     (bar.bid_2, bar.bid_5), sizes, bids = _side(quote.book, BID_PX, depth)
@@ -244,7 +244,7 @@ def _summarise(quote: Any, depth: int, step: int, bar: Any) -> None:
     bar.ticked = quote.step
 
 
-@kernel(forceinline=True)
+@kernel(forceinline=True, _nrt=False)
 def _side(book: np.ndarray, at: int, depth: int) -> tuple[tuple[float, ...], tuple[float, ...], tuple[float, ...]]:
     """One side's second and fifth price; its best, second, near and deep size; and its whole (size, levels, money)."""
     second = fifth = best = behind = near = deep = total = money = 0.0

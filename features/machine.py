@@ -41,13 +41,14 @@ class Machine:
             self.started,
             self.memory.reshape(-1),
             self.cursor,
-            np.empty((program.registers, block * symbols)),
+            np.empty((2, symbols), np.int64),
+            np.empty((program.registers + 1, block * symbols)),
             (factors := np.empty((steps * symbols, program.outputs), np.float32)),
         )
         return factors.reshape(steps, symbols, -1)
 
 
-@kernel(nogil=False)
+@kernel(nogil=False, _nrt=False)
 def _run(
     code: np.ndarray,
     numbers: np.ndarray,
@@ -57,11 +58,12 @@ def _run(
     started: np.ndarray,
     memory: np.ndarray,
     cursor: int,
+    slots: np.ndarray,
     registers: np.ndarray,
     factors: np.ndarray,
 ) -> int:
     width, t = present.shape[1], 0
-    members, fresh, gathered = np.empty(width, np.int64), np.empty(width, np.int64), np.empty(width)
+    members, fresh, gathered = slots[0], slots[1], registers[-1]
     while t < len(present):
         n_members = n_fresh = 0
         for s in order:
@@ -97,7 +99,7 @@ def _run(
     return cursor
 
 
-@kernel()
+@kernel(_nrt=False)
 def _same_members(present: np.ndarray, t: int, most: int) -> int:
     """How many steps from `t` on pass before a symbol joins."""
     most = min(most, len(present) - t)
@@ -108,7 +110,7 @@ def _same_members(present: np.ndarray, t: int, most: int) -> int:
     return most
 
 
-@kernel()
+@kernel(_nrt=False)
 def _slide(code: np.ndarray, numbers: np.ndarray, memory: np.ndarray, width: int) -> None:
     for k in range(len(code)):
         if code[k, 0] == Op.REMEMBER:
@@ -116,13 +118,13 @@ def _slide(code: np.ndarray, numbers: np.ndarray, memory: np.ndarray, width: int
                 _copy(memory[row * width : (row + 1) * width], memory[(row + SLACK) * width :])
 
 
-@kernel(forceinline=True)
+@kernel(forceinline=True, _nrt=False)
 def _copy(target: np.ndarray, source: np.ndarray) -> None:
     for i in range(len(target)):
         target[i] = source[i]
 
 
-@kernel(forceinline=True)
+@kernel(forceinline=True, _nrt=False)
 def _cellwise(
     op: int, number: float, out: np.ndarray, a: np.ndarray, b: np.ndarray, bars: np.ndarray, factors: np.ndarray
 ) -> None:
@@ -172,7 +174,7 @@ def _cellwise(
             out[i] = result
 
 
-@kernel()
+@kernel(_nrt=False)
 def _across(op: int, out: np.ndarray, a: np.ndarray, width: int, members: np.ndarray, gathered: np.ndarray) -> None:
     for at in range(0, len(out), width):
         total = 0.0
@@ -190,7 +192,7 @@ def _across(op: int, out: np.ndarray, a: np.ndarray, width: int, members: np.nda
                 out[i] = 0.5 + 0.5 * lead / len(members)
 
 
-@kernel()
+@kernel(_nrt=False)
 def _along(op: int, rate: float, out: np.ndarray, a: np.ndarray, state: np.ndarray, fresh: np.ndarray) -> None:
     for s in fresh:
         state[s] = a[s] if op == Op.EMA else 0.0
@@ -201,7 +203,7 @@ def _along(op: int, rate: float, out: np.ndarray, a: np.ndarray, state: np.ndarr
             state[s] = y[s] = value if abs(value) > 1e-30 else 0.0  # denormal numbers are slow
 
 
-@kernel()
+@kernel(_nrt=False)
 def _remember(past: int, a: np.ndarray, memory: np.ndarray, at: int, width: int, fresh: np.ndarray) -> None:
     _copy(memory[at : at + len(a)], a)
     for s in fresh:
@@ -209,7 +211,7 @@ def _remember(past: int, a: np.ndarray, memory: np.ndarray, at: int, width: int,
             memory[at - back * width + s] = a[s]
 
 
-@kernel()
+@kernel(_nrt=False)
 def _windowed(
     op: int, steps: int, out: np.ndarray, centre: np.ndarray, memory: np.ndarray, at: int, width: int
 ) -> None:

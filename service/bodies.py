@@ -1,24 +1,23 @@
 """A `POST /snapshot` body, JSON or Arrow, as a submission."""
 
 import json
+import struct
 from itertools import chain
 from operator import attrgetter
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
+from marketdata.arrow import COLUMNS, table_ticks
 from marketdata.errors import MeowError
-from marketdata.frames import to_ticks
-from marketdata.schema import BOOK, NO_SEQ, TRADE_FIELDS, Ticks, value_columns
+from marketdata.schema import BOOK, NO_SEQ, TRADE_FIELDS, Ticks
 from marketdata.times import parse_ts
 from service.intake import Submission
 from service.refusal import Refusal
 from service.settings import MAX_BODY_BYTES, MAX_TICKS
 
-_COLUMNS = {"symbol", "ts", "seq", *value_columns()}
 _COMPRESSED = (0x184D2204, 0xFD2FB528)  # how LZ4 and Zstandard frames begin
 
 Levels = Annotated[list[tuple[float, float]], msgspec.Meta(description="[price, size] pairs, best first")]
@@ -72,19 +71,12 @@ def from_arrow(body: bytes, timezone: str, depth: int) -> Submission:
         table = pa.ipc.open_stream(body, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
         if table.num_rows > MAX_TICKS:
             raise _too_many()
-        table = table.select([name for name in table.column_names if name in _COLUMNS])
+        table = table.select([at for at, name in enumerate(table.column_names) if name in COLUMNS])
         table.validate(full=True)
-        return Submission(to_ticks(pl.DataFrame(table), timezone, depth))
+        return Submission(table_ticks(table, timezone, depth))
     except MeowError as error:
         raise Refusal(422, str(error)) from None
-    except (
-        pa.ArrowException,
-        pl.exceptions.PolarsError,
-        pl.exceptions.PanicException,
-        OSError,
-        KeyError,
-        ValueError,
-    ) as error:
+    except (pa.ArrowException, OSError, KeyError, ValueError) as error:
         raise Refusal(400, f"The body is not an Arrow IPC stream of ticks: {str(error)[:200]}") from None
 
 
@@ -133,18 +125,21 @@ def _tidy(tick: Any) -> Any:
     return tick
 
 
+def _doubles(numbers: list[float]) -> np.ndarray:
+    return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))  # several times as fast as np.array
+
+
 def _arrays(ticks: list[Tick], timezone: str, depth: int) -> Ticks:
     count, blank = len(ticks), [(0.0, 0.0)] * depth
     sides = [s if len(s) == depth else (s + blank)[:depth] for tick in ticks for s in (tick.bids, tick.asks)]
-    book = np.fromiter(chain.from_iterable(chain.from_iterable(sides)), np.float64, count * depth * 4)
+    book = _doubles(list(chain.from_iterable(chain.from_iterable(sides))))
     trades = list(chain.from_iterable(map(_trades, ticks)))
     values = np.empty((count, BOOK + 4 * depth))
-    values[:, :BOOK] = np.array([number or 0.0 for number in trades]).reshape(count, BOOK)
+    values[:, :BOOK] = _doubles([number or 0.0 for number in trades]).reshape(count, BOOK)
     values[:, BOOK:] = book.reshape(count, 2, depth, 2).transpose(0, 2, 1, 3).reshape(count, 4 * depth)
     given = np.frombuffer(bytes([number is not None for number in trades]), np.uint8).reshape(count, BOOK)
     index: dict[str, int] = {}
     symbol = np.array([index.setdefault(tick.symbol, len(index)) for tick in ticks], np.int32)
-    times = {ts: parse_ts(ts, timezone) for ts in {tick.ts for tick in ticks}}
-    ts = np.array([times[tick.ts] for tick in ticks], np.int64)
+    ts = np.array([parse_ts(tick.ts, timezone) for tick in ticks], np.int64)
     seq = np.array([NO_SEQ if tick.seq is None else tick.seq for tick in ticks], np.int64)
     return Ticks(list(index), symbol, ts, seq, np.packbits(given, 1, "little").reshape(count), values)

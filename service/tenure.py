@@ -14,6 +14,7 @@ from service.store.contract import LEASE_SECONDS, Lease, Store, StoreError, Vers
 
 # A snapshot is taken after so much, which bounds both the journal and the time to replay it.
 SNAPSHOT_STEPS, SNAPSHOT_RECORDS, SNAPSHOT_BYTES = 128, 10_000, 32 * 2**20
+YIELD_SECONDS = 0.002  # before saving a step: its reply and first readers get the cores first
 ROWS_AT_ONCE = 4096  # Redis serves nothing else while it writes them
 
 
@@ -89,7 +90,7 @@ class Tenure:
             self.store.renew(self.lease)
 
     def _keep(self) -> None:
-        while self._work.wait() and not self._over.is_set():
+        while self._work.wait() and not self._over.wait(YIELD_SECONDS):
             self._work.clear()
             snapshot, latest = self._snapshot, self.engine.latest
             if self._save_rings() and snapshot:  # in this order: a snapshot needs the rows of its steps

@@ -1,9 +1,9 @@
 """Running every compiled path once before the first real tick does."""
 
 import msgspec
+import pyarrow.compute  # noqa: F401  (else the first Arrow body waits for it)
 
 from features.gate import Entry
-from marketdata.frames import to_frame
 from marketdata.schema import TRADE_FIELDS
 from service import bodies
 from service.engine import Engine
@@ -25,8 +25,6 @@ def warm_up(predictor: Predictor, settings: Settings) -> None:
     zone, ts = clock.hours.timezone, int(clock.schedule(clock.hours.day_of(10**18)).ends[0]) // 10**6
     tick = {"ts": ts, "bids": [[9, 1]], "asks": [[10, 1]], **dict.fromkeys(TRADE_FIELDS, 0)}
     body = msgspec.json.encode({"ticks": [tick | {"symbol": name} for name in "AB"], "close": True})
-    submission = bodies.from_json(body, zone, depth)
-    stream = to_frame(submission.ticks, zone).write_ipc_stream(None)
-    for each in submission, bodies.from_arrow(stream.getvalue(), zone, depth):
-        engine.submit([each], Unstored())
+    for _ in range(2):  # a resend takes another path
+        engine.submit([bodies.from_json(body, zone, depth)], Unstored())
     predictor.forget()

@@ -89,7 +89,9 @@ def live():
         chunks += pipeline.apply(entry)
         pipeline.preview()
         pipeline = Pipeline.restore(CLOCK, FEED, pipeline.save())
-    return np.concatenate([chunk.factors[:, np.argsort(chunk.symbols)] for chunk in chunks])
+    names = pipeline.gate.symbols
+    padded = [np.pad(chunk.factors, ((0, 0), (0, len(names) - len(chunk.symbols)), (0, 0))) for chunk in chunks]
+    return np.concatenate(padded)[:, np.argsort(names)]
 
 
 @pytest.fixture(scope="module")

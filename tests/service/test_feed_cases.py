@@ -397,7 +397,7 @@ def test_cutting_off_later_ticks_leaves_earlier_forecasts_unchanged(deep):
 def test_a_symbol_stays_text(tmp_path, redis_server, symbol):
     with Service(MODEL, tmp_path, redis=redis_server.url) as service:
         service.post(tick("09:30:01", symbol), close=True)
-        until(lambda: any(key.decode().endswith(f":ring:{symbol}") for key in redis_server.client.keys()))
+        until(lambda: any(key.decode().endswith(f":ring:{symbol}") for key in redis_server.client.keys("*")))
         assert "onerror" not in service.http.get("/metrics").text
     with Service(MODEL, tmp_path, redis=redis_server.url) as service:
         assert list(service.predictions()) == [symbol]

@@ -120,7 +120,7 @@ def test_the_stream_pushes_every_step_with_all_horizons_past_a_client_that_never
             if event["ts"] == ts:
                 break
     assert indices == list(range(len(indices)))
-    assert disagreement({ts: row for ts, row in list(served.items())[:-1]}, offline(MODEL, simulated())) < 1e-4
+    assert disagreement(dict(list(served.items())[:-1]), offline(MODEL, simulated())) < 1e-4
 
 
 def test_stream_clients_past_the_limit_get_429_and_those_that_leave_give_their_room_back(server):

@@ -260,7 +260,8 @@ def test_namespaces_share_a_redis(tmp_path, redis_server):
 def test_redis_with_a_password_over_tls(tmp_path, program, expected):
     program("redis-server")
     key, cert, port = tmp_path / "key.pem", tmp_path / "cert.pem", free_port()
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=meow -addext subjectAltName=IP:127.0.0.1"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=meow"
+    request += " -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(
         [program("openssl"), *request.split(), "-keyout", key, "-out", cert], check=True, capture_output=True
     )
