@@ -27,11 +27,12 @@ def read(table: Table, reading: Reading, fixed: bool | None = None) -> Iterator[
     names = [name for name in ("symbol", "instrument_id") if name in table] or ["symbol"]
     texts = ["ts_event", "action", "side", *names, *(["ts_recv"] if "ts_recv" in table else [])]
     numbers = ["price", "size", *book.values(), *(name for name in ("flags", "rtype", "publisher_id") if name in table)]
+    prices = [name for name in numbers if name == "price" or "_px_" in name]
     times = Times("UTC")
     for chunk in table.chunks(texts, numbers):
         fixed = _is_fixed(chunk) if fixed is None else fixed
-        prices = [_price(chunk[name], bool(fixed)) for name in numbers if name == "price" or "_px_" in name]
-        chunk = chunk.with_columns(*prices, *(_letters(chunk[name]) for name in ("action", "side")))
+        chunk = divided(chunk, prices, _FIXED_SCALE, _UNDEFINED_PRICE) if fixed else chunk
+        chunk = chunk.with_columns(_letters(chunk[name]) for name in ("action", "side"))
         symbol, ts = symbols(chunk[names[0]], table), times.parse(chunk["ts_event"])
         if len(names) > 1 and (unnamed := symbol == "").any():
             symbol = symbols(chunk["instrument_id"], table).zip_with(unnamed, symbol)
@@ -98,13 +99,6 @@ def _letters(column: pl.Series) -> pl.Series:
     column = column.cast(pl.String)
     tidy = all(len(code) == 1 and code.isupper() for code in column.unique().drop_nulls())
     return column if tidy else column.str.strip_chars(PADDING).str.to_uppercase()
-
-
-def _price(column: pl.Series, fixed: bool) -> pl.Series:
-    if not fixed:
-        return column
-    undefined = column == _UNDEFINED_PRICE
-    return divided(column.set(undefined, None) if undefined.any() else column, _FIXED_SCALE)
 
 
 FORMAT = Format("Databento MBP", read, _NEEDS)

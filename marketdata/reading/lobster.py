@@ -50,17 +50,12 @@ def _ticks(table: Table, books: Source, symbol: str, day: dt.date) -> pl.DataFra
     if len(message) != len(book):
         raise MeowError(f"it has {len(message):,} rows and its order-book file {len(book):,}, so one is cut short.")
 
-    def level(column: pl.Series) -> pl.Series:
-        if "_px_" not in column.name:
-            return column
-        dummy = column.abs() == _DUMMY_PRICE
-        return divided(column.set(dummy, None) if dummy.any() else column, _PRICE_SCALE)
-
+    book = divided(book, [name for name in book.columns if "_px_" in name], _PRICE_SCALE, _DUMMY_PRICE)
     seconds, kind, direction = pl.col("time"), pl.col("type"), pl.col("direction")
     local = (seconds * SECOND).round().cast(pl.Int64, strict=False)
     volume = pl.when(kind.is_between(_VISIBLE, _HIDDEN)).then("size").when(kind.is_nan()).then(kind).otherwise(0)
     midnight = _HOURS.at(day, 12 * 60) - 12 * 3600 * SECOND  # by the clock of the trading day
-    ticks = message.with_columns(divided(message["price"], _PRICE_SCALE)).select(
+    ticks = divided(message, ["price"], _PRICE_SCALE).select(
         LINE,
         symbol=pl.lit(symbol),
         ts=pl.when(seconds.is_between(0, 86_400, closed="left")).then(local + midnight),
@@ -70,7 +65,7 @@ def _ticks(table: Table, books: Source, symbol: str, day: dt.date) -> pl.DataFra
         buy_volume=volume * (direction == -1),  # the direction is the resting order's
         sell_volume=volume * (direction == 1),
     )
-    return timed(ticks.hstack([level(column) for column in book]), message["time"], table)
+    return timed(ticks.hstack(book), message["time"], table)
 
 
 def _columns(source: Source, names: list[str]) -> pl.DataFrame:

@@ -92,12 +92,12 @@ class Mapping(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
             chunk = chunk.with_columns(**{name: pl.lit(text) for name, text in in_name.items()}) if in_name else chunk
             cells = self._time_cells(chunk)
             out = {LINE: chunk[LINE], "symbol": self._symbols(chunk, table), "ts": times.parse(cells)}
-            out |= {key: self._scaled(key, chunk[name]) for key, name in numbers.items()}
+            out |= {key: chunk[name] for key, name in numbers.items()}
             if "seq" in single:
                 out["seq"] = chunk[single["seq"]].cast(pl.Int64, strict=False)
             if "joined" in single:
                 out["joined"] = Times(local).parse(chunk[single["joined"]])
-            frame = timed(pl.DataFrame(out), cells, table)
+            frame = timed(self._scaled(pl.DataFrame(out)), cells, table)
             if times.lack_seconds and frame.select("symbol", "ts").is_duplicated().any():
                 raise MeowError(
                     f"times such as {cells[0]!r} have lost their seconds, as in a spreadsheet; export them in full."
@@ -154,11 +154,13 @@ class Mapping(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
             parts[-1] = parts[-1].str.zfill(width)
         return pl.select(pl.concat_str(parts, separator=" ", ignore_nulls=True)).to_series()
 
-    def _scaled(self, key: str, column: pl.Series) -> pl.Series:
-        if "_sz_" in key or key.endswith("volume"):
-            return column * self.lot_size if self.lot_size != 1 else column
-        scale = self.turnover_scale if key.endswith("turnover") else 1 if key == LABEL else self.price_scale
-        return divided(column, scale) if scale != 1 else column
+    def _scaled(self, frame: pl.DataFrame) -> pl.DataFrame:
+        def matching(pattern: str) -> list[str]:
+            return [name for name in frame.columns if re.search(pattern, name)]
+
+        for pattern, scale in (("_px_|last", self.price_scale), ("turnover", self.turnover_scale)):
+            frame = divided(frame, matching(pattern), scale) if scale != 1 else frame
+        return frame.with_columns(pl.col(matching("_sz_|volume")) * self.lot_size) if self.lot_size != 1 else frame
 
 
 def mapped(path: Path) -> list[Format]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import polars as pl
 
 from marketdata.errors import MeowError
@@ -84,7 +85,9 @@ class Numbers:
         self._note(f"{first}; such cells ({len(bad):,}) are read as NaN, which gets a tick rejected.")
 
 
-def divided(column: pl.Series, scale: float) -> pl.Series:
-    """Exact division. Polars multiplies by the inverse, which turns 2238100 / 10000 into 223.81000000000003."""
-    values = pl.Series(column.name, column.to_numpy() / scale)
-    return values.set(column.is_null(), None) if column.has_nulls() else values
+def divided(frame: pl.DataFrame, names: Sequence[str], scale: float, void: float | None = None) -> pl.DataFrame:
+    """The frame with these columns divided exactly, and empty where they held `void` with either sign."""
+    # Given one number, Polars multiplies by its inverse, which turns 2238100 / 10000 into 223.81000000000003.
+    exact = pl.col(names) / pl.col("/")
+    exact = pl.when(pl.col(names).abs() != void).then(exact) if void else exact
+    return frame.hstack([pl.Series("/", np.full(len(frame), float(scale)))]).with_columns(exact).drop("/")
