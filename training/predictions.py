@@ -6,9 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from features.clock import Clock
 from features.offline import day_steps
-from features.steps import Steps
+from features.tables import cell_frame
 from marketdata.errors import MeowError
 from marketdata.files import TickFiles
 from model.checkpoint import Checkpoint
@@ -17,13 +16,6 @@ from training.progress import bar
 from training.split import describe
 
 log = logging.getLogger("meow")
-
-
-def cell_frame(steps: Steps, chosen: np.ndarray, clock: Clock) -> pl.DataFrame:
-    """`ts` and `symbol` of the cells (steps, symbols) that are chosen, in the order of `array[chosen]`."""
-    step, symbol = np.nonzero(chosen)
-    ts = pl.Series(steps.ends[step]).cast(pl.Datetime("ns", clock.hours.timezone))
-    return pl.DataFrame({"ts": ts, "symbol": pl.Series(steps.symbols, dtype=pl.String).gather(symbol)})
 
 
 def forecast_frames(checkpoint: Checkpoint, files: TickFiles, device: str) -> Iterator[pl.DataFrame]:

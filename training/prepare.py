@@ -33,16 +33,10 @@ def untrained(data: Dataset, days: Sequence[dt.date], settings: Settings) -> Che
     )
     torch.manual_seed(settings.seed)
     network = Network(config)
-    if settings.start != "random":
+    if settings.start == "informed":
         _quieten(network)
         _prefer_recent(network)
-    if settings.start == "ridge":
-        ridge, targets = Ridge(config.factors, config.horizons, RIDGE_PENALTY), returns / scaler.label_scale(factors)
-        for x, y in zip(np.array_split(factors, 16), np.array_split(targets, 16), strict=True):
-            ridge.add(scaler.transform(x), y)
-            if settings.mirror:
-                ridge.add(scaler.transform(mirror(x)), -y)
-        network.skip.load_state_dict(dict(zip(("weight", "bias"), map(torch.tensor, ridge.solve()), strict=True)))
+        _start_at_ridge(network, scaler, factors, returns / scaler.label_scale(factors), settings.mirror)
     members = [copy.deepcopy(network) for _ in range(settings.members)]
     return Checkpoint(config, members, scaler, symbols, data.clock, settings.horizons, data.feed)
 
@@ -80,9 +74,20 @@ def _sample(data: Dataset, days: Sequence[dt.date], horizons: Sequence[int]) -> 
 def _quieten(network: Network) -> None:
     """Start every residual branch and the output at zero, so that nothing random has to be unlearnt."""
     for name, parameter in network.named_parameters():
-        if name.endswith(("bias", "out.weight", "down.weight", "head.weight", "skip.weight")):
+        if name.endswith(("bias", "out.weight", "down.weight", "head.weight")):
             parameter.zero_()
     network.stock.weight.mul_(0.1)
+
+
+def _start_at_ridge(network: Network, scaler: Scaler, factors: np.ndarray, targets: np.ndarray, mirrored: bool) -> None:
+    """With the linear solution in the skip path, even the shortest run forecasts something."""
+    ridge = Ridge(network.config.factors, network.config.horizons, RIDGE_PENALTY)
+    for x, y in zip(np.array_split(factors, 16), np.array_split(targets, 16), strict=True):
+        ridge.add(scaler.transform(x), y)
+        if mirrored:
+            ridge.add(scaler.transform(mirror(x)), -y)
+    weight, bias = map(torch.tensor, ridge.solve())
+    network.skip.load_state_dict({"weight": weight, "bias": bias})
 
 
 @torch.no_grad()

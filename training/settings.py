@@ -46,7 +46,7 @@ class Settings(BaseModel):
     symbol_dropout: Share = 0.1
 
     # The optimiser
-    start: Literal["quiet", "ridge", "random"] = "quiet"
+    start: Literal["informed", "random"] = "informed"
     optimizer: Literal["muon", "adamw"] = "muon"
     learning_rate: float = Field(3e-3, gt=0, le=1e6)
     final_learning_rate: float = Field(1e-5, ge=0, le=1e6)

@@ -14,11 +14,11 @@ import polars as pl
 
 from features.scaling import VOLATILITY, Scaler
 from features.steps import Steps
+from features.tables import cell_frame
 from training.barriers import triple_barrier
 from training.bootstrap import out_of_bag, sequential_bootstrap, uniqueness_bag
 from training.dataset import Dataset
 from training.labels import forward_returns
-from training.predictions import cell_frame
 from training.settings import Settings
 from training.weights import average_uniqueness, class_weights, linear_decay, return_attribution, thin
 
