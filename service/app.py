@@ -100,13 +100,14 @@ def _api(node: Node, take_ticks: ingest.Ingest) -> FastAPI:
         responses={204: {"description": "No step closed in time"}, **problems(404, 429, 503)},
     )
     async def predict(
+        request: Request,
         horizon: int,
         symbols: Annotated[str | None, Query(description="Only these, separated by commas")] = None,
         after: Annotated[str | None, Query(description="Wait for a step that ends later than this time")] = None,
         timeout: Annotated[float | None, Query(ge=0, le=3600, description="The seconds to wait, with `after`")] = None,
     ) -> Response:
         """The latest step's forecasts, so many steps ahead. The `Age` header gives their age in seconds."""
-        if after is not None and not await reads.wait_for_step(node, horizon, after, timeout):
+        if after is not None and not await reads.wait_for_step(node, request, horizon, after, timeout):
             return Response(status_code=204)
         return reads.predictions(node, horizon, symbols)
 

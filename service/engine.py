@@ -83,8 +83,7 @@ class Engine:
         if state.last:
             self.publish(predictor.forecast(state, state.last.arrival))
         elif self.latest:
-            same = state.pipeline and self.latest.forecast.model == predictor.checkpoint.id
-            self.latest = self.latest.stale if same else None
+            self.latest = self.latest.stale if state.pipeline else None
 
     def reset(self, journal: Journal) -> None:
         self._commit(journal, self.now(), [], reset=True)

@@ -35,33 +35,38 @@ class Ingest:
         node.worker.journal()
         if self.requests >= MAX_QUEUED_REQUESTS:
             raise _busy()
-        chunks: list[bytes] = []
+        held: list[int] = []
         self.requests += 1
         try:
-            body = await self._receive(request, chunks)
+            body = await self._receive(request, held)
             started, state = time.perf_counter(), node.engine.state
             arguments = body, state.clock.hours.timezone, state.feed.depth
             submission = parse(*arguments) if len(body) < _INLINE_BYTES else await asyncio.to_thread(parse, *arguments)
             if len(submission.ticks.symbols) > node.settings.max_symbols + bool(submission.unreadable):
                 raise Refusal(422, f"A day may have at most {node.settings.max_symbols} symbols (--max-symbols).")
+            self._hold(max(submission.ticks.values.nbytes - len(body), 0), held)
             submission.close |= close
             node.engine.metrics.stage["parse"].observe(time.perf_counter() - started)
             return await node.ask(submission, started)
         finally:
             self.requests -= 1
-            self.bytes -= sum(map(len, chunks))
+            self.bytes -= sum(held)
 
-    async def _receive(self, request: Request, chunks: list[bytes]) -> bytes:
-        size = 0
+    def _hold(self, size: int, held: list[int]) -> None:
+        held.append(size)
+        self.bytes += size
+        if self.bytes > MAX_QUEUED_BYTES:
+            raise _busy()
+
+    async def _receive(self, request: Request, held: list[int]) -> bytes:
+        chunks, size = [], 0
         try:
             async with asyncio.timeout(UPLOAD_SECONDS):
                 async for chunk in request.stream():
                     chunks.append(chunk)
-                    size, self.bytes = size + len(chunk), self.bytes + len(chunk)
-                    if size > MAX_BODY_BYTES:
+                    if (size := size + len(chunk)) > MAX_BODY_BYTES:
                         raise _too_large()
-                    if self.bytes > MAX_QUEUED_BYTES:
-                        raise _busy()
+                    self._hold(len(chunk), held)
         except (TimeoutError, ClientDisconnect):
             raise Refusal(408, f"The body did not arrive whole within {UPLOAD_SECONDS} s.") from None
         return b"".join(chunks)

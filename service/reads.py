@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 import numpy as np
+from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
@@ -32,7 +33,7 @@ def predictions(node: Node, horizon: int | None, symbols: str | None = None) -> 
     return Response(latest.body(horizon, wanted), headers=headers, media_type="application/json")
 
 
-async def wait_for_step(node: Node, horizon: int, after: str, seconds: float | None) -> bool:
+async def wait_for_step(node: Node, request: Request, horizon: int, after: str, seconds: float | None) -> bool:
     """Whether a step that ends after this time closed soon enough."""
     _check_horizon(node, horizon)
     clock = node.engine.state.clock
@@ -44,7 +45,7 @@ async def wait_for_step(node: Node, horizon: int, after: str, seconds: float | N
     with node.listeners.join() as listener, contextlib.suppress(TimeoutError):
         async with asyncio.timeout(WAIT_SECONDS + clock.step / SECOND if seconds is None else seconds):
             while not (latest := node.engine.latest) or latest.ts <= ts:
-                if node.listeners.closed:
+                if node.listeners.closed or await request.is_disconnected():
                     return False
                 listener.backlog.clear()
                 await listener.wait(1)

@@ -19,6 +19,8 @@ from service.settings import MAX_TICKS
 from service.store.contract import Fenced, Store, StoreError
 from service.tenure import Tenure
 
+RETRY_SECONDS = 2
+
 log = logging.getLogger("meow")
 
 
@@ -38,7 +40,8 @@ class Worker:
         self.inbox: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self.thread = threading.Thread(target=self._run, name="meow_engine", daemon=True)
         self._jobs: list[Job] = []
-        self._stopping = self._unreadable = False
+        self._stopping = False
+        self._retry_at = 0.0  # set while the stored state cannot be loaded
 
     @property
     def trouble(self) -> str | None:
@@ -58,9 +61,9 @@ class Worker:
         return tenure
 
     def reset(self) -> None:
-        if self._unreadable:
+        if self._retry_at:
+            self._retry_at = 0
             self.replica.discard()
-            self._unreadable = self.replica.tenure is None
         self.engine.reset(self.journal())
         log.warning("the day's state was reset")
 
@@ -81,11 +84,11 @@ class Worker:
             tenure.end(release=True)
 
     def _turn(self) -> None:
-        if self.replica.tenure is None and not self._unreadable:
+        if self.replica.tenure is None and time.monotonic() >= self._retry_at:
             self._sync()
         tenure, due = self.replica.tenure, self.engine.due()
         wait = min(max(due - self.engine.now(), 0) / SECOND, POLL_SECONDS) if due else POLL_SECONDS
-        self._collect(wait if tenure or self._unreadable else 0)
+        self._collect(wait if tenure or self._retry_at else 0)
         while self._jobs:
             self._serve()
         if tenure := self.replica.tenure:
@@ -94,11 +97,14 @@ class Worker:
             tenure.settle()
 
     def _sync(self) -> None:
+        failed_before, self._retry_at = self._retry_at, 0
         try:
             self.replica.sync()
         except MeowError as error:
-            log.error("the stored state cannot be loaded", extra={"reason": str(error)})
-            self.replica.trouble, self._unreadable = f"{error} POST /reset discards it", True
+            if not failed_before:
+                log.error("the stored state cannot be loaded", extra={"reason": str(error)})
+            self.replica.trouble = f"{error} POST /reset discards it"
+            self._retry_at = time.monotonic() + RETRY_SECONDS
 
     def _collect(self, wait: float) -> None:
         try:
