@@ -86,7 +86,7 @@ def test_a_paused_writer_is_replaced_and_can_write_nothing_when_it_wakes(tmp_pat
         assert replies[0].status_code == 503
         ts = new.http.post("/snapshot", json={"ticks": TICKS[200:], "close": True}).json()["ts"]
         until(lambda: old.http.get("/predict/1").json().get("ts") == ts)
-        assert old.http.get("/readyz").json()["role"] == "follower"
+        until(lambda: old.http.get("/readyz").json()["role"] == "follower")
         for instance in old, new:
             assert disagreement(read_all(instance.http), offline(MODEL, simulated())) < 1e-4
 

@@ -14,7 +14,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from features.clock import Clock
 from marketdata.hours import SECOND, Hours
+from model.cpu_decoder import CpuDecoder
 from service import codec, tenure
+from service.state import Snapshot
 from tests.servers import RedisServer, free_port, until
 from tests.service.market import (
     DAY,
@@ -182,7 +184,7 @@ def test_stored_state_stays_bounded_over_many_days(tmp_path, redis_server):
 def test_a_lost_ring_is_noticed_and_no_forecast_is_ok(tmp_path, redis_server):
     with Service(MODEL, tmp_path, redis=redis_server.url) as service:
         service.post(*TICKS[:THIRD])
-        until(lambda: service.node.worker.replica.tenure._snapshot is None)
+        until(lambda: codec.decode(service.node.store.load()[0], Snapshot).last)
         assert {p["status"] for p in service.predictions().values()} == {"ok"}
     redis_server.client.delete(redis_server.client.keys("*:ring:*")[0])
     with Service(MODEL, tmp_path, redis=redis_server.url) as service:
@@ -275,7 +277,7 @@ def test_a_model_that_fails_on_a_step_serves_no_number_as_good(tmp_path, monkeyp
     with Service(MODEL, tmp_path) as service:
         service.post(*TICKS[:THIRD])
         with monkeypatch.context() as patch:
-            patch.setattr(service.node.engine.predictor.forecaster, "_step_scaled", lambda *_: np.full((4, 4), np.nan))
+            patch.setattr(CpuDecoder, "step", lambda *_: np.full((16, 64), np.nan, np.float32))
             service.post(*TICKS[THIRD : THIRD + 50])
         assert {(p["status"], p["value"]) for p in service.predictions().values()} == {("model_fault", 0)}
         service.post(*TICKS[THIRD + 50 : THIRD + 100])
