@@ -57,9 +57,11 @@ class Forecaster:
         """(symbols, horizons) float32 returns from (symbols, factors) unscaled factors; 0 where a symbol is absent."""
         if factors.shape != (len(symbols), self.checkpoint.config.factors) or present.shape != (len(symbols),):
             raise ValueError(f"Factors {factors.shape} and presence {present.shape} do not fit {len(symbols)} symbols.")
-        scaler = self.checkpoint.scaler
-        x, scale = scaler.transform(factors), scaler.label_scale(factors)
-        return self._step_scaled(x, np.ascontiguousarray(present, bool), symbols, position, scale)
+        scaler, present = self.checkpoint.scaler, np.ascontiguousarray(present, bool)
+        returns = self._step_scaled(scaler.transform(factors), present, symbols, position, scaler.label_scale(factors))
+        if not _clear_absent(returns, present):
+            raise MeowError(f"The network overflowed at precision {self.precision}, so the step has no forecasts.")
+        return returns
 
     def verify(self) -> float:
         """Check the fast path against `Network.forward` with these weights, and return the relative difference.
@@ -73,10 +75,7 @@ class Forecaster:
             self.checkpoint.scaler.transform(probe.x[0, :stocks])
             self.checkpoint.scaler.label_scale(probe.x[0, :stocks])
         while True:
-            try:
-                difference = probe.difference(self._step_scaled)
-            except MeowError:  # it overflowed, as float16 may where float32 does not
-                difference = float("inf")
+            difference = probe.difference(self._step_scaled)  # NaN, which fails, if the path overflowed
             self.reset()
             bound = BOUNDS[self.precision] * (MARGIN if self._paths and self.precision != "float32" else 1)
             if difference < bound:
@@ -100,11 +99,9 @@ class Forecaster:
                 decoder.admit(known, ids, self._age)
             self.symbols = list(symbols)
         angles, age, returns = angles_at(position), self._age, np.empty(scale.shape, np.float32)
-        self._start, self._age, finite = position - age, age + 1, True
+        self._start, self._age = position - age, age + 1
         for member, decoder in enumerate(self._decoders):
-            finite = _average_in(decoder.step(x, present, angles, age), scale, present, member, returns)
-        if not finite:
-            raise MeowError(f"The network overflowed at precision {self.precision}, so the step has no forecasts.")
+            _average_in(decoder.step(x, present, angles, age), scale, member, returns)
         return returns
 
     def _take_next_path(self) -> None:
@@ -143,12 +140,9 @@ def _clear_absent(x: np.ndarray, present: np.ndarray) -> bool:
 
 
 @kernel(nogil=False)
-def _average_in(y: np.ndarray, scale: np.ndarray, present: np.ndarray, member: int, returns: np.ndarray) -> bool:
-    """Update the mean of the earlier members' returns with this one's, and say whether it is finite."""
-    bad = 0
+def _average_in(y: np.ndarray, scale: np.ndarray, member: int, returns: np.ndarray) -> None:
+    """Update the mean of the earlier members' returns with this one's."""
     for stock in range(len(returns)):
         for i in range(returns.shape[1]):
             earlier = returns[stock, i] * member if member else 0.0
-            returns[stock, i] = (earlier + y[stock, i] * scale[stock, i]) / (member + 1) if present[stock] else 0.0
-            bad += not np.isfinite(returns[stock, i])
-    return bad == 0
+            returns[stock, i] = (earlier + y[stock, i] * scale[stock, i]) / (member + 1)
