@@ -50,6 +50,8 @@ def train(
     log.info("%s", split)
     if parent:
         checkpoint = prepare.continued(parent, data, split.train, settings)
+        # Its calibration is undone, so that a horizon that was once shrunk can learn again.
+        calibrate(checkpoint.members, 1 / np.maximum(parent.training["validation"].get("slope", [1]), LEAST_SLOPE))
     else:
         checkpoint = prepare.untrained(data, split.train, settings)
     job = ([list(map(data.key, days)) for days in (split.train, split.val)], settings, parent and parent.id)

@@ -1,5 +1,7 @@
 """Whole runs, on a few short simulated days."""
 
+import functools
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,13 +9,16 @@ import torch
 
 from marketdata.errors import MeowError
 from model.network import rope_angles, rotate, split_heads
-from tests.training.market import DAYS, SPLIT, dataset, forecasts, quick, same_weights
+from tests.training import market
+from tests.training.market import DAYS, SPLIT, dataset, forecasts, same_weights
 from training import fit, prepare
 from training.labels import forward_returns
 from training.run import train
 from training.split import Split
 from training.step import Trainer
 from training.validation import Score
+
+quick = functools.partial(market.quick, horizons=(1, 2, 3, 4))  # longer ones need more than one day to validate
 
 
 @pytest.fixture(scope="module")
@@ -56,11 +61,11 @@ def test_it_learns_the_simulated_signal_and_is_calibrated(trained, data):
     ids=["full", "reference", "barrier"],
 )
 def test_whatever_the_recipe_forecasts_are_calibrated_returns(settings, data):
-    assert_calibrated(train(data, SPLIT, settings.but(horizons=[1, 4])), data)
+    assert_calibrated(train(data, SPLIT, settings), data)
 
 
 def test_bagged_members_differ_and_are_scored_out_of_bag_and_calibrated_together(data):
-    checkpoint = train(data, SPLIT, quick(members=2, sampling="bag", epochs=2, horizons=[1, 4]))
+    checkpoint = train(data, SPLIT, quick(members=2, sampling="bag", epochs=2))
     assert not torch.equal(*(member.project.weight for member in checkpoint.members))
     assert all(0 < np.mean(report["out_of_bag"]) < 0.9 for report in checkpoint.training["members"])
     assert_calibrated(checkpoint, data)
