@@ -91,7 +91,7 @@ class Feed:
             depth,
             tuple(kind for kind in KINDS if kind in kinds),
             {name: float(np.median(sizes[name])) for name in sorted(sizes)},
-            float(f"{np.median(lots):.2g}") if lots else 1.0,
+            _round_lot(float(np.median(lots))) if lots else 1.0,
             any(name.startswith(SIMULATED_PREFIX) for name in sizes),
         )
 
@@ -110,6 +110,12 @@ class Feed:
             codes[(codes == LACKS_LAST) & ~ticks.values[:, VOLUME:BOOK].any(1)] = 0
         ticks.fields = used[ticks.fields]
         return codes
+
+
+def _round_lot(lot: float) -> float:
+    """Lots are round numbers, and must come out the same each night: stored state is kept by them."""
+    rough = float(f"{lot:.1g}")
+    return rough if abs(lot / rough - 1) < 0.1 else float(f"{lot:.2g}")
 
 
 @functools.cache

@@ -1,0 +1,56 @@
+import polars as pl
+import pytest
+
+from features.feed import Feed
+from features.offline import day_steps
+from features.steps import Steps
+from marketdata.errors import MeowError
+from tests.service.market import SHORT, simulated
+
+FRAME = simulated()
+
+
+def factors(frame, feed):
+    return Steps.concat(list(day_steps(frame, SHORT, feed))).factors
+
+
+def test_a_feed_is_described_and_survives_saving():
+    feed = Feed.observe([FRAME])
+    assert (feed.depth, feed.fields, feed.lot, feed.simulated) == (5, ("last", "volume", "turnover"), 1, True)
+    assert feed.sizes.keys() == set(FRAME["symbol"]) and Feed.from_dict(feed.to_dict()) == feed
+
+
+@pytest.mark.parametrize(("multiplier", "lot"), [(0.96, 1), (1.04, 1), (99, 100), (251, 250)])
+def test_the_lot_is_a_round_number(multiplier, lot):
+    assert Feed.observe([FRAME.with_columns(pl.col("turnover") * multiplier)]).lot == lot
+
+
+def test_a_field_counts_only_if_every_day_has_it():
+    assert Feed.observe([FRAME, FRAME.drop("last")]).fields == ("volume", "turnover")
+
+
+def test_fields_that_the_model_never_saw_are_ignored():
+    poorer = FRAME.drop("turnover", "last")
+    feed = Feed.observe([poorer])
+    richer = FRAME.with_columns(buy_volume=pl.col("volume"), sell_volume=0.0)
+    assert factors(richer, feed).tobytes() == factors(poorer, feed).tobytes()
+
+
+def test_running_totals_stand_in_for_amounts():
+    amounts = FRAME.with_columns(pl.col("volume", "turnover").round() * ~pl.col("symbol").is_first_distinct())
+    totals = amounts.with_columns(pl.col("volume", "turnover").cum_sum().over("symbol").name.prefix("cum_"))
+    feed = Feed.observe([amounts])
+    assert factors(totals.drop("volume", "turnover"), feed).tobytes() == factors(amounts, feed).tobytes()
+
+
+def test_a_feed_with_no_two_sided_book_is_refused():
+    with pytest.raises(MeowError, match="both a bid and an ask"):
+        Feed.observe([FRAME.with_columns(pl.col("^ask_sz_.*$") * 0)])
+
+
+def test_a_day_in_several_batches_gives_the_same_factors(monkeypatch):
+    coarse = FRAME.drop("seq").with_columns(pl.col("ts").dt.truncate("2s"))
+    repeated = pl.concat([coarse, coarse]).sort("ts", maintain_order=True)  # identical fills, which both count
+    whole = factors(repeated, Feed.plain())
+    monkeypatch.setattr("features.offline.BATCH_TICKS", 7)
+    assert factors(repeated, Feed.plain()).tobytes() == whole.tobytes()
