@@ -50,6 +50,8 @@ def evaluate(
         raise MeowError('The HTML report needs Plotly: pip install ".[train]"')
     if report and json_file and report.resolve() == json_file.resolve():
         raise MeowError("Give --report and --json different files.")
+    if report == STDOUT:
+        raise MeowError("Give --report a file name: only --json can be printed.")
     for path, suffix in (report, ".html"), (json_file, ".json"):
         if path and path != STDOUT:
             _check_output(path, suffix)

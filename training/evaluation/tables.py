@@ -64,7 +64,7 @@ def skill(result: Json) -> Table:
         row("Pearson", scores["pearson"]),
         row(f"Pearson, {steps(result['delay'])} late", scores["delayed_pearson"]),
         row("R²", scores["r2"]),
-        row("MSE, bps²", scores["mse"], ".1f", BPS**2),
+        row("MSE, bps²", scores["mse"], ".2f", BPS**2),
         row("Calibration slope", scores["slope"], ".2f"),
         row("IC", scores["ic"]),
         row("Rank IC", scores["rank_ic"]),

@@ -72,7 +72,7 @@ def test_days_before_the_training_days_are_flagged(home, tmp_path):
 def test_outputs_never_replace_inputs_or_other_files(home, tmp_path):
     shutil.copy(home / "model", model := tmp_path / "model.json")
     first, *others = files(home, DAYS)
-    for option, victim in ("--json", model), ("--report", first), ("--report", tmp_path):
+    for option, victim in ("--json", model), ("--report", first), ("--report", tmp_path), ("--report", "-"):
         with pytest.raises(MeowError):
             run(model, *others, option, victim)
     assert Checkpoint.load(model) and len(pl.read_parquet(first))

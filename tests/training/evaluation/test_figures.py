@@ -9,10 +9,12 @@ import pytest
 from typer.testing import CliRunner
 
 from features.clock import Clock
-from marketdata.hours import MINUTE
+from features.feed import Feed
+from marketdata.hours import MINUTE, Hours
 from marketdata.reading import course
 from marketdata.simulator import simulate_day
 from meow.cli import app
+from model.checkpoint import Checkpoint
 from model.daypass import DayPass
 from tests.training.evaluation.helpers import DAYS, SPLIT, figures, files, run, ticks, whole
 from training.evaluation.course import course_sums
@@ -131,6 +133,7 @@ def test_the_course_score_counts_every_row_and_missing_values_as_zero():
     assert course_sums(pl.concat([frame[1:], lunch.cast(frame.schema)]), steps, forecast) == pytest.approx(expected)
 
 
+@pytest.mark.filterwarnings("ignore:serializing objects with pickle")
 def test_course_files_are_also_scored_against_their_stored_label(checkpoint, tmp_path):
     pytest.importorskip("tables")
     frame, stamp = simulate_day(DAYS[-1], course.MARKET, 6).drop_nulls(), pl.col("ts").dt.offset_by("59s999ms")
@@ -158,3 +161,10 @@ def test_course_files_are_also_scored_against_their_stored_label(checkpoint, tmp
     assert found["pearson"]["value"] == pytest.approx(both.select(pl.corr(p, y)).item(), abs=1e-5)
     assert found["r2"]["value"] == pytest.approx(both.select(1 - ((p - y) ** 2).mean() / y.var()).item(), abs=1e-5)
     assert "Against stored fret12" in run(model, day).stdout
+
+
+def test_real_books_give_the_rows_that_an_independent_scorer_counts(real_data, tmp_path):
+    clock = Clock(Hours.parse("Asia/Taipei", "09:00-13:25"), MINUTE)
+    Checkpoint.random("small", ["2330"], clock, Feed(5, ("volume",))).save(tmp_path / "model")
+    found = figures(tmp_path / "model", *sorted((real_data / "data/tw50").glob("*.parquet"))[-5:])
+    assert found["rows"] == {"1": 65_998, "6": 64_748, "12": 63_248, "24": 60_248}
