@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
+import torch
 from pydantic import SecretStr
 from redis import Redis, RedisError
 from rich.console import Console
@@ -95,6 +96,7 @@ def _listen(settings: Settings, port: int | None) -> socket.socket:
 
 def _train(path: Path, device: str) -> None:
     print(f"Training a small model on {TRAINING_DAYS} simulated days of {SYMBOLS} stocks...", flush=True)
+    torch.set_num_threads(1)  # more gain little at this size, and crawl on a busy machine
     frames = [simulate_day(day, MARKET, SYMBOLS) for day in DAYS[:TRAINING_DAYS]]
     write_frames(frames, ticks := path.with_name("ticks.parquet"))
     with TickFiles([ticks], MARKET.hours.timezone) as files:

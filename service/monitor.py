@@ -21,6 +21,12 @@ _BY_TIME_OF_DAY = np.array([factor.family in ("time", "intraday") for factor in 
 _ALL_DAY = ((0, 24 * 60),)
 
 
+class PastStep(BaseModel):
+    id: int = Field(description="As in `GET /stream`")
+    mid: float | None = Field(description="Null without a two-sided book")
+    values: list[float] = Field(description="The forecasts, by horizon")
+
+
 class Status(BaseModel):
     """What the live page shows beside the forecasts. An undefined figure is null."""
 
@@ -40,7 +46,7 @@ class Status(BaseModel):
     skill: dict[str, dict[str, list[float | None]]] = Field(description="day, recent and validation, by horizon")
     drift: dict[str, float] = Field(description="The factors furthest from training, in its standard deviations")
     drift_coverage: float
-    history: list[tuple[int, float | None, list[float]]] = Field(description="Of `symbol`: step, mid and forecasts")
+    history: list[PastStep] = Field(description="The last 256 steps of `symbol`")
 
 
 class Monitor:

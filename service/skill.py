@@ -4,7 +4,7 @@ import itertools
 import logging
 import threading
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -85,14 +85,15 @@ class Scorecard:
             for name, sums in windows.items()
         }
 
-    def history(self, symbol: str) -> list[tuple[int, float, list[float]]]:
+    def history(self, symbol: str) -> list[dict[str, Any]]:
         """The symbol's recent steps: index, mid (NaN without a two-sided book) and forecasts."""
         if symbol not in self.symbols:
             return []
         slot, rows = self.symbols.index(symbol), self.index.argsort()
         rows = rows[self.index[rows] > max(self.last - RECENT, -1)]
         columns = self.index[rows], self.mid[rows, slot], self.values[rows, :, slot]
-        return list(zip(*(column.tolist() for column in columns), strict=True))
+        by_step = zip(*(column.tolist() for column in columns), strict=True)
+        return [{"id": index, "mid": mid, "values": values} for index, mid, values in by_step]
 
 
 class Moments:
@@ -128,7 +129,7 @@ class Report(NamedTuple):
     checkpoint: Checkpoint
     skill: dict[str, Skill]  # by window: "day" and "recent"
     drift: Drift
-    history: list[tuple[int, float, list[float]]]
+    history: list[dict[str, Any]]
 
     @property
     def validation(self) -> dict[str, np.ndarray]:

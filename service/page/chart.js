@@ -47,12 +47,11 @@ function drawSkyline(ranked, column, limit, symbol) {
 function drawChart(history, last, horizons, column, stepSeconds) {
   const { pen, width, height } = surface($("#chart"));
   const known = Array.from({ length: SHOWN_STEPS }, (_, i) => last - SHOWN_STEPS + 1 + i);
-  const first = known.find(step => history.has(step));
   const midAt = step => history.get(step)?.mid ?? NaN;
-  const steps = known.filter(step => step >= first);
+  const steps = known.filter(step => history.has(step));
   if (!steps.some(midAt)) return label(pen, "No two-sided prices to draw yet", width / 2, height / 2, "faint", "center");
 
-  const right = width - 62, reach = Math.max(...horizons), start = Math.min(first, last - 2 * reach);
+  const right = width - 62, reach = Math.max(...horizons), start = Math.min(steps[0], last - 2 * reach);
   const x = step => ((step - start) / (last + reach - start)) * (right - 8);
   const [top, divide, bottom] = [26, height * 0.64, height - 22];
   const ahead = horizons.map((h, i) => [last + h, midAt(last) * (1 + history.get(last)?.values[i])]);

@@ -12,6 +12,9 @@ const view = {
   symbol: null,
   history: new Map(), // the chosen symbol's {mid, values} by step
   listed: [], // the rows that pass the filter, in order
+  column: 0, // the chosen horizon's place in a row
+  limit: 0, // the largest forecast in it
+  missed: 0, // rounds in which the status knew a step that the stream had not brought
 };
 let session = new AbortController(), painting = false, painted = 0;
 
@@ -28,7 +31,7 @@ function paint() {
   if (!status) return;
   const horizons = step?.horizons ?? status.horizons;
   if (!horizons.includes(view.horizon)) view.horizon = horizons[Math.min(1, horizons.length - 1)];
-  const column = horizons.indexOf(view.horizon);
+  const column = (view.column = horizons.indexOf(view.horizon));
   fill($("#horizons"), "button", horizons, (button, horizon) => {
     setText(button, duration(horizon * status.step_seconds));
     Object.assign(button, { value: horizon, title: `Horizon ${horizon}`, ariaPressed: horizon === view.horizon });
@@ -40,20 +43,26 @@ function paint() {
 }
 
 function statusOf(row, column) {
-  const status = view.status.state === "stopped" || view.status.state === "closed" ? "stale" : row.statuses[column];
+  const status = document.body.classList.contains("old") ? "stale" : row.statuses[column];
   return [words(status), status === "ok" ? "faint" : "warn"];
 }
 
-/** Only the rows in sight are in the document. */
 function showRanking(predictions, column) {
   const ranked = predictions.toSorted((a, b) => b.values[column] - a.values[column]);
-  const limit = ranked.reduce((most, row) => Math.max(most, Math.abs(row.values[column])), 1e-12);
-  const wanted = $("#filter").value.trim().toLowerCase(), scroller = $("#scroller");
+  view.limit = ranked.reduce((most, row) => Math.max(most, Math.abs(row.values[column])), 1e-12);
+  const wanted = $("#filter").value.trim().toLowerCase();
   ranked.forEach((row, place) => (row.rank = place + 1));
   view.listed = ranked.filter(row => row.symbol.toLowerCase().includes(wanted));
   if (ranked.length && !ranked.some(row => row.symbol === view.symbol)) choose(ranked[0].symbol);
   setText($("#count"), `${wanted ? `${count(view.listed.length)} of ` : ""}${count(ranked.length)} symbols`);
   $("#rows").style.height = `${view.listed.length * ROW_HEIGHT}px`;
+  drawSkyline(ranked, column, view.limit, view.symbol);
+  showRows();
+}
+
+/** Only the rows in sight are in the document. */
+function showRows() {
+  const { column, limit } = view, scroller = $("#scroller");
   const first = Math.max(Math.floor(scroller.scrollTop / ROW_HEIGHT) - 5, 0);
   const shown = view.listed.slice(first, first + Math.ceil(scroller.clientHeight / ROW_HEIGHT) + 10);
   fill($("#rows"), "div", shown, (element, row, offset) => {
@@ -66,7 +75,6 @@ function showRanking(predictions, column) {
       centredBar(value, limit), [basisPoints(value), side(value)], statusOf(row, column),
     ]);
   });
-  drawSkyline(ranked, column, limit, view.symbol);
 }
 
 function showSymbol(row, horizons, column) {
@@ -81,7 +89,7 @@ function showSymbol(row, horizons, column) {
       [`${basisPoints(row.values[i])} bp`, side(row.values[i])],
     ]);
   });
-  if (row) view.history.set(view.step.id, { mid: row.spread > 0 ? row.mid : view.history.get(view.step.id)?.mid, values: row.values });
+  if (row && !view.history.has(view.step.id)) view.history.set(view.step.id, { mid: row.mid, values: row.values });
   drawChart(row ? view.history : new Map(), view.step?.id ?? 0, horizons, column, seconds);
 }
 
@@ -95,7 +103,7 @@ function takeEvent(text) {
   const [, id, data] = text.match(/^id: (\d+)\ndata: (.*)/s);
   const step = { id: +id, ...JSON.parse(data) }, old = view.step;
   if (old && (step.id < old.id || step.ts.slice(0, 10) !== old.ts.slice(0, 10))) view.history.clear();
-  Object.assign(view, { step, unread: null });
+  Object.assign(view, { step, unread: null, missed: 0 });
 }
 
 async function get(path, signal) {
@@ -107,16 +115,17 @@ async function get(path, signal) {
 }
 
 async function readStatus() {
-  const symbol = view.symbol, signal = AbortSignal.any([session.signal, AbortSignal.timeout(5000)]);
+  const { symbol, step } = view, signal = AbortSignal.any([session.signal, AbortSignal.timeout(5000)]);
   const status = await (await get(`status?symbol=${encodeURIComponent(symbol ?? "")}`, signal)).json();
   if (symbol === view.symbol && status.history.length) {
-    const later = [...view.history].filter(([step]) => step > status.history.at(-1)[0] && step <= view.step?.id);
-    view.history = new Map([...status.history.map(([step, mid, values]) => [step, { mid, values }]), ...later]);
+    const later = [...view.history].filter(([id]) => id > status.history.at(-1).id && id <= view.step?.id);
+    view.history = new Map([...status.history.map(past => [past.id, past]), ...later]);
   }
-  if (!status.ts && view.status?.ts) Object.assign(view, { step: null, unread: null }); // the day was reset
+  if (!status.ts && view.step === step) view.step = null; // the day was reset
+  view.missed = status.ts && status.ts !== view.step?.ts && !view.unread ? view.missed + 1 : 0;
   view.status = status;
   $("main").hidden = false;
-  showState(status.state, status);
+  showState(view.missed > 3 ? "behind" : status.state, status);
   repaint();
 }
 
@@ -141,7 +150,10 @@ function connect() {
   session.abort();
   session = new AbortController();
   $("#login").hidden = true;
-  repeat(readStatus, () => showState("unreachable"));
+  repeat(readStatus, () => {
+    showState("unreachable");
+    repaint();
+  });
   repeat(readStream);
 }
 
@@ -186,6 +198,7 @@ $("#scroller").onkeydown = event => {
   $("#scroller").scrollTop = place * ROW_HEIGHT - $("#scroller").clientHeight / 2;
   choose(view.listed[place].symbol);
 };
-$("#scroller").onscroll = $("#filter").oninput = window.onresize = () => repaint();
+$("#scroller").onscroll = showRows;
+$("#filter").oninput = window.onresize = () => repaint();
 window.onhashchange = start;
 start();

@@ -7,6 +7,7 @@ const STATES = {
   closed: ["Market closed", "faint"],
   stopped: ["Feed stopped", "bad"],
   unready: ["Not ready", "bad"],
+  behind: ["No stream", "bad"],
   unreachable: ["Disconnected", "bad"],
 };
 const STAGES = { tick_to_forecast: "Tick to forecast", model: "Model", factors: "Factors", store: "Store", parse: "Parse" };
@@ -19,6 +20,7 @@ function showState(state, status) {
     closed: `The market is closed, and the last tick came ${quiet} ago. These forecasts are old.`,
     stopped: `The feed has stopped: no tick for ${quiet}. These forecasts are old.`,
     unready: `The service is not ready: ${status?.detail}.`,
+    behind: "The service has newer steps, but /stream does not bring them: too many listeners, or a proxy that buffers.",
     unreachable: "The service does not answer. Anything shown here is old. Trying again…",
   }[state];
   const recorder = status?.recorder === "failing" ? "The recorder cannot write: see the service's log." : "";

@@ -135,6 +135,15 @@ def test_a_symbol_stays_text(page, server):
     assert page.locator("img").count() == 0
 
 
+def test_it_says_when_the_stream_does_not_get_through(page, server):
+    feed(server, 0, 3, symbols=4)
+    page.route("**/stream", lambda route: route.abort())
+    visit(page, server)
+    expect(page.locator("#state")).to_have_text("No stream")
+    page.unroute("**/stream")
+    expect(page.locator("#rows .row")).to_have_count(4)
+
+
 def test_it_says_when_the_service_is_gone_and_comes_back_with_it(page, server):
     feed(server, 0, 3, symbols=4)
     visit(page, server)

@@ -93,6 +93,9 @@ def test_the_recent_window_holds_only_the_latest_steps(tmp_path):
         for column, (horizon, live) in enumerate(zip(HORIZONS, by_horizon(service, "pearson", "recent"), strict=True)):
             pairs = (array[-skill.RECENT - horizon : -horizon, :, column].ravel() for array in (served, actual))
             assert live == pytest.approx(np.corrcoef(*pairs)[0, 1], abs=1e-6)
+        history = service.http.get("/status", params={"symbol": "SIM-001"}).json()["history"]
+        assert [past["id"] for past in history] == list(range(700 - skill.RECENT, 700))
+        np.testing.assert_array_equal([past["values"] for past in history], served[-skill.RECENT :, 1])
 
 
 def test_skill_starts_again_with_a_new_day_a_reset_and_another_model(tmp_path):
