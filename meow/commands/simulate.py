@@ -9,7 +9,6 @@ import typer
 
 from marketdata.errors import MeowError
 from marketdata.hours import MARKETS, Market, format_duration, parse_duration
-from marketdata.schema import MAX_DEPTH
 from meow.options import Step
 
 
@@ -19,7 +18,7 @@ def simulate(
     symbols: Annotated[int, typer.Option(min=1, help="How many stocks.")] = 20,
     market: Annotated[str, typer.Option(help="Whose hours and step: cn, tw, us or crypto.")] = "cn",
     step: Step = None,
-    depth: Annotated[int, typer.Option(min=1, max=MAX_DEPTH, help="Levels on each side.")] = 5,
+    depth: Annotated[int, typer.Option(min=1, max=10, help="Levels on each side.")] = 5,
     start: Annotated[dt.datetime, typer.Option(formats=["%Y-%m-%d"], help="The first day.")] = dt.datetime(2024, 1, 2),
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same ticks.")] = 0,
 ) -> None:
