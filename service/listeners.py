@@ -9,12 +9,13 @@ from service.forecast import Publication
 from service.refusal import Refusal
 from service.settings import MAX_LISTENERS
 
-BACKLOG = 64  # steps kept for a slow client; it misses older ones, and sees the gap in the ids
+# A slow client misses the steps that are older than both of these allow, and sees the gap in the ids.
+BACKLOG_STEPS, BACKLOG_CELLS = 64, 50_000  # a cell is one symbol at one step
 
 
 class Listener:
     def __init__(self) -> None:
-        self.backlog: deque[Publication] = deque(maxlen=BACKLOG)
+        self.backlog: deque[Publication] = deque()
         self.news = asyncio.Event()
 
     async def wait(self, seconds: float) -> None:
@@ -41,8 +42,11 @@ class Listeners:
             self.all.discard(listener)
 
     def tell(self, publication: Publication) -> None:
+        most = max(BACKLOG_STEPS, BACKLOG_CELLS // max(len(publication.forecast.step.symbols), 10))
         for listener in self.all:
             listener.backlog.append(publication)
+            while len(listener.backlog) > most:
+                listener.backlog.popleft()
             listener.news.set()
 
     def close(self) -> None:

@@ -77,6 +77,7 @@ class EventStream(Response):
             elif (publication := listener.backlog.popleft()) is not sent:
                 yield publication.as_of(self.node.engine.now()).event
                 sent = publication
+            await asyncio.sleep(0)  # a long backlog must not keep the event loop to itself
             await listener.wait(KEEP_ALIVE_SECONDS)
 
 
