@@ -49,6 +49,7 @@ def run(host: str, port: int | None, seconds: float | None, redis: str | None, d
     own_key = os.environ.get("MEOW_API_KEY", "").strip()
     key = own_key or (None if is_loopback(host) else secrets.token_urlsafe(24))
     with tempfile.TemporaryDirectory(prefix="meow-demo-") as folder:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder  # which torch makes even though nothing is compiled
         for number in signal.SIGINT, signal.SIGTERM:  # until the server sets its own
             signal.signal(number, lambda *_: _abandon(folder))
         settings = Settings.model_construct(  # not loaded: the other MEOW_* variables are a real service's

@@ -64,12 +64,14 @@ class Monitor:
         node.engine.metrics.registry.register(Gauges(self))
 
     def start(self) -> None:
-        for part in filter(None, (self.scorer, self.recorder)):
-            part.start()
+        self.scorer.start()
+        if self.recorder:
+            self.recorder.start()
 
     def stop(self) -> None:
-        for part in filter(None, (self.scorer, self.recorder)):
-            part.stop()
+        self.scorer.stop()
+        if self.recorder:
+            self.recorder.stop()
 
     def model(self) -> dict[str, Any]:
         checkpoint, forecaster = self.engine.predictor.checkpoint, self.engine.predictor.forecaster

@@ -44,7 +44,7 @@ def demo(tmp_path):
     yield start
     for process in started:
         process.kill()
-    assert not [path for path in home.iterdir() if not path.name.startswith("torchinductor")]
+    assert not list(home.iterdir())
 
 
 def test_it_prints_forecasts_stops_on_time_and_ignores_a_real_services_variables(demo, tmp_path):
