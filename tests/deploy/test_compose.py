@@ -16,9 +16,11 @@ COMPOSE = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 
 
 @pytest.fixture
-def compose_config(program):
+def compose_config():
     plugin = shutil.which("docker") and not subprocess.run(["docker", "compose"], capture_output=True).returncode
-    command = ["docker", "compose"] if plugin else [program("docker-compose")]
+    if not plugin and not shutil.which("docker-compose"):
+        pytest.skip("Docker Compose is not installed")
+    command = ["docker", "compose"] if plugin else ["docker-compose"]
 
     def resolve(*files):
         options = [word for name in files for word in ("-f", name)]
