@@ -16,7 +16,7 @@ import polars as pl
 from marketdata.errors import MeowError
 from marketdata.hours import Hours, zone
 from marketdata.reading import tardis
-from marketdata.reading.day import canonical, check_totals, merge
+from marketdata.reading.day import canonical, check_totals, merge, tidied
 from marketdata.reading.format import Format, Reading
 from marketdata.reading.mapping import mapped
 from marketdata.reading.recognise import NotTicks, recognise
@@ -75,9 +75,9 @@ class TickFiles:
             raise MeowError(f"The files hold no ticks on {day}.")
         books, trades = self._load(day, trades=False), self._load(day, trades=True)
         _check_same_fields(books)
-        frame = merge(list(books.values()))
+        frame = merge(books)
         if trades:
-            frame = self._with_trades(frame, merge(list(trades.values())))
+            frame = self._with_trades(frame, merge(trades))
         self._check_codes(books)
         return canonical(frame, self.timezone, Hours(self.timezone, ((0, 1),)).at(day, 0))
 
@@ -145,7 +145,7 @@ class TickFiles:
         pieces: list[Piece] = [piece for piece in self._pieces[day] if (piece.format is tardis.TRADES) == trades]
         for table, group in itertools.groupby(pieces, lambda piece: piece.table):
             with table.source.blamed():
-                frames[table] = pl.concat([piece.load() for piece in group])
+                frames[table] = tidied(pl.concat([piece.load() for piece in group]))
                 check_totals(frames[table])
         return {table: frame for table, frame in frames.items() if len(frame)} or frames
 
@@ -162,13 +162,10 @@ class TickFiles:
         return tardis.join_trades(books, trades)
 
     def _check_codes(self, tables: Iterable[Table]) -> None:
-        """Numeric symbols of uneven length, none starting with 0, are what a spreadsheet makes of 000001."""
+        """Very short numeric symbols, or uneven ones with none starting with 0, are a spreadsheet's 000001."""
         codes = sorted({code for table in tables for code in table.codes}, key=lambda code: (len(code), code))
-        if (
-            codes
-            and len(codes[0]) < max(4, len(codes[-1]))
-            and not any(code[0] == "0" and len(code) > 1 for code in codes)
-        ):
+        padded = [code for code in codes if code[0] == "0" and len(code) > 1]
+        if codes and codes[0] not in padded and len(codes[0]) < max(4, 0 if padded else len(codes[-1])):
             self._notice(
                 f"Symbols such as {codes[0]} may have lost their leading zeros: "
                 "symbol_digits = 6 in a --mapping pads them, and symbol_digits = 0 takes them as they are."

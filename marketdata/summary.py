@@ -107,13 +107,17 @@ class Summary:
         longest = max(map(len, runs))
         return Hours(timezone, tuple((int(run[0]), int(run[-1]) + 1) for run in runs if len(run) > longest // 10))
 
-    def fitting_market(self, timezone: str, implied: Market | None) -> Market:
-        """The format's market, a preset that the ticks fill, or their own hours; with a step that suits them."""
+    def fitting_market(self, timezone: str, implied: Market | None, guess_zone: bool = True) -> Market:
+        """The format's market, a preset that the ticks fill, or their own hours; with a step that suits them.
+
+        With `guess_zone`, ticks read in UTC may be given a preset in any zone.
+        """
 
         def fits(market: Market) -> bool:
             hours = market.hours
             filled = _mask(self.busy_hours(hours.timezone))[_mask(hours)].mean()
-            return timezone in (hours.timezone, "UTC") and filled >= 0.95 and self.share_within(hours) >= 0.6
+            in_zone = timezone == hours.timezone or (guess_zone and timezone == "UTC")
+            return in_zone and filled >= 0.95 and self.share_within(hours) >= 0.6
 
         presets = [*MARKETS.values(), *([course.MARKET] if (self.gap or 0) >= MINUTE else [])]
         fitting = sorted(filter(fits, presets), key=lambda market: -self.share_within(market.hours))

@@ -28,7 +28,7 @@ def read(table: Table, reading: Reading) -> Iterator[Later]:
     try:
         day = dt.date.fromisoformat(re.findall(r"(?<!\d)\d{4}-?\d\d-?\d\d(?!\d)", table.source.name.name)[0])
     except (IndexError, ValueError):
-        raise MeowError("a course file's date is in its name, as in 20230601.h5.") from None
+        raise MeowError("HDF5 is read only as a course file, whose date is in its name, as in 20230601.h5.") from None
     yield Later.on(day, MARKET.hours, lambda: _ticks(table, day))
 
 

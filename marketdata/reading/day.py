@@ -1,12 +1,13 @@
 """One day's ticks from several files, made into the canonical frame."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
 from marketdata.errors import MeowError
 from marketdata.reading.mapping import LABEL
+from marketdata.reading.tables import Table
 from marketdata.schema import MAX_DEPTH, TRADE_FIELDS, book_columns
 
 _SAMPLE = 1 << 15
@@ -14,23 +15,59 @@ _CARRIED = ("last", "cum_volume", "cum_turnover")
 _TOTALS = {"volume": "cum_volume", "turnover": "cum_turnover", "buy_volume": "", "sell_volume": ""}
 
 
-def merge(files: Sequence[pl.DataFrame]) -> pl.DataFrame:
+def tidied(ticks: pl.DataFrame) -> pl.DataFrame:
+    """One file's ticks, turned round if the newest comes first, and with no NaN that stands for an empty cell."""
+    change = np.diff(ticks["ts"].head(_SAMPLE).to_numpy())
+    if (change < 0).sum() > 1 + 3 * (change > 0).sum():  # sorting alone would leave ticks of one time backwards
+        ticks = ticks.reverse()
+    names, emptied = set(ticks.columns), []
+    for side in ("bid", "ask"):
+        book = [(px, f"{side}_sz_{n}") for n in range(1, MAX_DEPTH + 1) if (px := f"{side}_px_{n}") in names]
+        if book and ticks[book[-1][0]].is_nan().any():
+            for level in book:  # NaN beside a real price or size is a fault, and stays
+                absent = pl.all_horizontal(pl.col(level).fill_nan(0).fill_null(0) == 0) & pl.col(book[-1][0]).is_nan()
+                emptied.append(pl.when(absent).then(None).otherwise(pl.col(level)).name.keep())
+    if "last" in names and ticks["last"].is_nan().any():
+        emptied.append(pl.col("last").fill_nan(None))
+    return ticks.with_columns(emptied) if emptied else ticks
+
+
+def merge(files: Mapping[Table, pl.DataFrame]) -> pl.DataFrame:
     """Several files' rows in time order. A row that files share counts once; one that a file repeats stays repeated."""
-    frame = files[0]
+    tables = list(files)
+    frame = files[tables[0]]
     if len(files) > 1:
         if "joined" not in frame.columns:  # a recording's parts are in order already
-            files = sorted(files, key=lambda file: (-file.width, file["ts"].min()))
-        numbered = [file.with_columns(file=pl.lit(number, pl.UInt32)) for number, file in enumerate(files)]
+            tables.sort(key=lambda table: (-files[table].width, files[table]["ts"].min()))
+        numbered = [files[table].with_columns(file=pl.lit(n, pl.UInt32)) for n, table in enumerate(tables)]
         frame = pl.concat(numbered, how="diagonal")
         if _overlap(frame):
-            shared = [name for name in files[0].columns if all(name in file.columns for file in files)]
-            # No level is written as 0 by some and left empty by others.
-            content = frame.select(shared).with_columns(pl.col(pl.Float64).fill_null(0)).hash_rows()
-            keys = frame.select("file", "ts", content=content)
-            keys = keys.with_columns(repeat=pl.int_range(pl.len()).over("file", "ts", "content"))
-            frame = frame.filter(keys.select(pl.struct("ts", "content", "repeat").is_first_distinct()).to_series())
+            # A copy may have had its gaps filled, as by `canonical`, or been saved with fewer digits.
+            filled = {"last", *(name for name in _CARRIED if name in frame.columns and frame[name].has_nulls())}
+            shared = set.intersection(*(set(file.columns) for file in files.values())) - filled
+            content = frame.select(sorted(shared)).with_columns(pl.col(pl.Float64).fill_null(0).cast(pl.Float32))
+            keys = frame.select("file", "symbol", "ts", content=content.hash_rows())
+            repeat = pl.int_range(pl.len()).over("file", "ts", "content")
+            keys = keys.with_columns(kept=pl.struct("ts", "content", repeat.alias("repeat")).is_first_distinct())
+            frame = frame.filter(keys["kept"])
+            if "seq" not in shared or frame.select("symbol", "seq").is_duplicated().any():
+                _check_copies(keys, tables)
         frame = frame.drop("file")
     return frame if frame["ts"].is_sorted() else frame.sort("ts", maintain_order=True)
+
+
+def _check_copies(keys: pl.DataFrame, tables: list[Table]) -> None:
+    """Refuse files that have the same times but other values: read together, they would count each trade twice."""
+    file, kept = pl.col("file"), pl.col("file").filter("kept")
+    times = keys.group_by("symbol", "ts").agg(common=file.min() < file.max(), one=kept.min(), other=kept.max())
+    common = times.sort("symbol", "ts").with_row_index().filter("common")
+    differs, place = pl.col("one") < pl.col("other"), pl.col("index")
+    copied = (differs.sum() >= 10) & (pl.len() >= 0.9 * (place.max() - place.min()))
+    for symbol, one, other in common.filter(differs & copied.over("symbol"))["symbol", "one", "other"].head(1).rows():
+        raise MeowError(
+            f"{tables[one].source} and {tables[other].source} hold different ticks of {symbol!r} for the same times: "
+            "give only one of them."
+        )
 
 
 def _overlap(frame: pl.DataFrame) -> bool:

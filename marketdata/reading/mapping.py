@@ -82,7 +82,7 @@ class Mapping(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
         numbers = dict(levels(table, self._level, MAX_DEPTH)) | {
             k: n for k, n in single.items() if k not in ("seq", "joined")
         }
-        in_name = self._from_file_name(table)
+        in_name = {k: v for k, v in table.source.partitions.items() if k not in table} | self._from_file_name(table)
         texts = [*self._names("symbol"), *self._names("ts"), *(n for k, n in single.items() if k not in numbers)]
         columns = [name for name in texts if name not in in_name], list(dict.fromkeys(numbers.values())), self.decimal
         local = self.timezone or (MARKETS[self.market].hours.timezone if self.market else reading.timezone)

@@ -10,7 +10,7 @@ from marketdata.errors import MeowError
 
 LINE = "#"  # the column that holds each row's place in its file
 PADDING = " \t\r\n\0\xa0\u202f\u3000"
-_MISSING = ["", "-", "--", "na", "null", "none", r"\n"]
+_MISSING = ["", "-", "--", "na", "n/a", "#n/a", "<na>", "null", "none", r"\n"]
 _UNSURE = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1.234 is about one, or about a thousand
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from marketdata.errors import MeowError
@@ -13,10 +14,12 @@ from marketdata.reading.tables import HEADER_LINES, NOT_UTF8, CsvTable, ParquetT
 
 _BY_SUFFIX = {".h5": course.FORMAT, ".hdf5": course.FORMAT, ".hdf": course.FORMAT, ".dbn": databento.DBN}
 _TEXT = (".csv", ".tsv", ".txt", ".dat", "")
+_PARQUET = re.compile(r"\.(parquet(\.gzip|\.snappy)?|parq|pq)$", re.I)
 _UNPACK = "unpack it first; only zip archives are opened."
 _UNREADABLE = dict.fromkeys((".7z", ".rar", ".tar", ".tgz", ".xz", ".zip"), _UNPACK) | dict.fromkeys(
-    (".xls", ".xlsx", ".ods", ".feather", ".arrow", ".jsonl"), "save it as CSV or Parquet first."
+    (".xls", ".xlsx", ".ods", ".feather", ".arrow", ".jsonl", ".pkl", ".pickle"), "save it as CSV or Parquet first."
 )
+_SYMBOL_IN_NAME = r" If files are named for symbols, give a --mapping with file_name = '(?P<symbol>[^/]+)\.\w+$'."
 
 
 class NotTicks(Exception):
@@ -31,25 +34,24 @@ def recognise(source: Source, mapped: Sequence[Format], stack: contextlib.ExitSt
     if not mapped and lobster.NAME.fullmatch(source.name.name):
         return lobster.FORMAT, Table(source, [])
     formats = mapped or [*built_in(), databento.FORMAT, tardis.SNAPSHOTS, tardis.QUOTES, tardis.TRADES]
-    if source.suffix in (".parquet", ".pq"):
+    if _PARQUET.search(source.name.name):
         parquet = ParquetTable(source, stack)
         candidates: Iterable[tuple[Format, Table]] = ((format, parquet) for format in formats)
     elif source.suffix in _TEXT or source.named:
         candidates = _text_tables(source, formats)
     else:
-        raise NotTicks("")
-    closest, share = "", 0.0
+        renamed = re.search(r"\.(csv|parquet)\b", source.name.name, re.I)  # such as a rotated log, ticks.csv.1
+        raise NotTicks("its name does not end in .csv or .parquet." if renamed else "")
+    closest, share, partitions = "", 0.0, source.partitions
     for format, table in candidates:
-        missing = [name for name in format.needs if name not in table]
+        missing = [name for name in format.needs if name not in table and name not in partitions]
         if not missing:
             return format, table
         if any(name.startswith("pred_") for name in table.names):
             raise NotTicks("it holds forecasts, not ticks." if source.named else "")
         if (found := 1 - len(missing) / len(format.needs)) > share:
-            closest, share = (
-                f"it has no column {', '.join(missing)}, which a file of this kind ({format.name}) needs.",
-                found,
-            )
+            closest = f"it has no column {', '.join(missing)}, which a file of this kind ({format.name}) needs."
+            closest, share = closest + _SYMBOL_IN_NAME * (missing == ["symbol"]), found
     if share >= 0.8 or (share >= 0.5 and source.named) or (len(mapped) == 1 and source.named and closest):
         raise MeowError(closest)
     if not source.named and (source.suffix == "" or "readme" in source.name.name.lower()):
@@ -73,7 +75,7 @@ def _text_tables(source: Source, formats: Sequence[Format]) -> Iterator[tuple[Fo
 
 
 def _why_unknown(source: Source) -> str:
-    if source.suffix not in (".parquet", ".pq"):
+    if not _PARQUET.search(source.name.name):
         first = next(headers(source, "utf-8"), None)
         if first is None:
             return "it is empty."

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import IO
+from urllib.parse import unquote
 
 import polars as pl
 import pyarrow as pa
@@ -60,6 +61,12 @@ class Source:
     @property
     def suffix(self) -> str:
         return self.name.suffix.lower()
+
+    @property
+    def partitions(self) -> dict[str, str]:
+        """The columns that a partitioned dataset keeps in its folders' names, such as `symbol=2330`."""
+        pairs = (folder.partition("=") for folder in Path(self.name).absolute().parent.parts)
+        return {column: unquote(value) for column, _, value in pairs if value}
 
     def stamp(self) -> tuple[str, str, int, int]:
         """Changes when the file does."""

@@ -3,11 +3,12 @@
 import contextlib
 import csv
 import functools
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import polars as pl
 import pyarrow.parquet as pq
@@ -20,6 +21,9 @@ CSV_ROWS, PARQUET_ROWS = 1 << 16, 1 << 19  # in a chunk
 HEAD, HEADER_LINES = 1 << 16, 30  # the header is within so many bytes and lines of the start
 NOT_UTF8 = "it is not UTF-8 text; save it as UTF-8, or name its encoding in a --mapping."
 _SEPARATORS = ",;\t|"
+
+# pandas stores times like 09:15+05:30 under the zone "+05:30", on which Polars panics. Only the instants are used.
+os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -64,13 +68,16 @@ class ParquetTable(Table):
         super().__init__(source, list(self.schema))
 
     def dtype(self, name: str) -> pl.DataType:
-        return self.schema[self.names[self.place(name)]]
+        """A column's type. Times with a fixed offset count as UTC: neither says where the market is."""
+        dtype = self.schema[self.names[self.place(name)]]
+        fixed = isinstance(dtype, pl.Datetime) and (dtype.time_zone or "").startswith(("+", "-", "Etc/"))
+        return pl.Datetime(cast(pl.Datetime, dtype).time_unit, "UTC") if fixed else dtype
 
     def groups(self, name: str) -> Iterator[tuple[int, int, tuple[int, int] | None]]:
         """Runs of row groups: the first row, the length, and a time column's least and greatest stored value."""
         metadata, stored = self._metadata, self.names[self.place(name)]
         column = next((i for i in range(metadata.num_columns) if metadata.schema.column(i).path == stored), None)
-        start, length, ends = 0, 0, []
+        start, length, ends = 0, 0, list[Any]()
         for group in map(metadata.row_group, range(metadata.num_row_groups)):
             stats = None if column is None else group.column(column).statistics
             usable = stats is not None and stats.has_min_max and stats.physical_type == "INT64"
@@ -136,8 +143,20 @@ class CsvTable(Table):
                 ):
                     raise MeowError(f"row {line + long[0]} has more cells than the header's {spare}.")
                 frame = pl.DataFrame([batch.get_column(str(place)).alias(name) for name, place in places.items()])
-                yield parser.parse(frame.with_row_index(LINE, line), numbers)
+                yield parser.parse(self._without_headers(frame.with_row_index(LINE, line), numbers[0]), numbers)
                 line += len(frame)
+
+    def _without_headers(self, frame: pl.DataFrame, number: str) -> pl.DataFrame:
+        """Files that were joined end to end repeat the header. `number` names a column that holds no other words."""
+        if frame[number].dtype != pl.String:
+            return frame
+        is_header = frame[number].str.strip_chars(PADDING).is_in([name.strip(PADDING) for name in self.names if name])
+        if not is_header.any():
+            return frame
+        for line, *cells in frame.filter(is_header).unique(frame.columns[1:], maintain_order=True).iter_rows():
+            if [plain((cell or "").strip('\ufeff"')) for cell in cells] != list(map(plain, frame.columns[1:])):
+                raise MeowError(f"row {line} is a second header, with other columns; save each part as its own file.")
+        return frame.filter(~is_header.fill_null(False))
 
     def _batches(self, path: Path, places: set[int], floats: set[int], done: int = 0) -> Iterator[pl.DataFrame]:
         """Columns by their place, and one past the last. From a cell that is no plain number on, all come as text."""

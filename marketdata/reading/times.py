@@ -56,6 +56,8 @@ class Times:
         if known.is_empty():
             return pl.Series(dtype=pl.Int64).extend_constant(None, len(column))
         typical = str(known[len(known) // 2]).strip(PADDING)
+        if "%" not in (self._spelling or "") and re.fullmatch(r"\d+,\d+([eE]\+?\d+)?", typical):  # a decimal comma
+            return self.parse(text.str.replace_all(",", ".", literal=True))
         if unit := self._epoch_unit(known):
             times = _from_epoch(text, unit)
             return (times + 500) // 1000 * 1000 if column.dtype.is_float() else times  # a float holds microseconds
@@ -66,6 +68,8 @@ class Times:
         if self._spelling:
             return self._formatted(text, self._spelling)
         text = text.str.replace(r"(:\d\d),(\d)", "$1.$2").str.replace(" ?(UTC|GMT)$", "Z")
+        if "午" in typical:
+            text = text.str.replace("上午 ?(.+)", "$1 AM").str.replace("下午 ?(.+)", "$1 PM")
         times = pl.Series(dtype=pl.Int64).extend_constant(None, len(text))
         tried: set[str] = set()
         while len(rest := text.filter(times.is_null() & text.is_not_null())):  # edited files mix spellings

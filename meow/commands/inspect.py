@@ -10,6 +10,8 @@ from meow.options import Files, Mapping, Timezone
 if TYPE_CHECKING:
     from marketdata.summary import Summary
 
+_IN_UTC = 'If times that name no zone are in UTC, set timezone = "UTC" in a --mapping.'
+
 
 def inspect(files: Files, timezone: Timezone = None, mapping: Mapping = None) -> None:
     """Show what Meow understands of tick files, and how to train on them."""
@@ -29,13 +31,18 @@ def inspect(files: Files, timezone: Timezone = None, mapping: Mapping = None) ->
         raise MeowError("None of these ticks can be used.")
 
     market = summary.fitting_market(ticks.timezone, ticks.market)
+    if timezone and market.hours.timezone != ticks.timezone:  # a command in that zone would read bare times as local
+        _show(
+            "notice", f"The ticks fill the usual hours of {market.hours.timezone}: give that as --timezone. {_IN_UTC}"
+        )
+        market = summary.fitting_market(ticks.timezone, ticks.market, guess_zone=False)
     hours = market.hours
     _show("hours", f"{summary.busy_hours(hours.timezone)} {hours.timezone}")
     _show("in hours", f"{summary.share_within(hours):.1%} of ticks fall in {hours}")
     preset = next((name for name, known in MARKETS.items() if known.hours == hours), None)
     usual = next((known.hours for known in MARKETS.values() if known.hours.timezone == hours.timezone), None)
     if usual and summary.share_within(usual) < 0.5:
-        _show("notice", f"Most ticks fall outside the usual hours there, {usual}: check the time zone of their times.")
+        _show("notice", f"Most ticks fall outside the usual hours there, {usual}: check the time zone. {_IN_UTC}")
     if hours.timezone == "UTC" and not (timezone or preset or ticks.market):
         _show("notice", "The files name no market's time zone: give --timezone, or hours will not follow summer time.")
     if len(summary.days_within(hours)) < 2:

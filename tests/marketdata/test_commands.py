@@ -72,6 +72,8 @@ def test_inspect_points_out_times_read_in_the_wrong_zone(tmp_path):
         tmp_path / "a.csv"
     )
     assert "check the time zone" in meow("inspect", tmp_path, "--timezone", "Asia/Taipei")
+    assert suggestion(tmp_path, "--timezone", "UTC").startswith("--timezone UTC --hours 01:00-05:25")
+    assert suggestion(tmp_path, "--mapping", write(tmp_path / "m.toml", 'timezone = "UTC"')).startswith("--market tw")
 
 
 def test_inspect_fits_the_real_data(real_data):

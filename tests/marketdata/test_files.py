@@ -4,6 +4,7 @@ import os
 import zipfile
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -96,6 +97,74 @@ def test_overlapping_files_count_once_but_identical_fills_stay(tmp_path):
     assert read(tmp_path, tmp_path / "a.csv")["volume"].to_list() == [100, 100, 7]
 
 
+def test_a_converted_or_less_precise_copy_beside_its_source_counts_once(tmp_path):
+    ticks = day().drop("seq").with_columns(pl.when(pl.col("volume") > 0).then("last"))
+    assert ticks["last"].has_nulls()
+    write_frames([ticks], tmp_path / "a.csv")
+    write_frames([clean := read(tmp_path)], tmp_path / "converted.parquet")
+    write_frames([ticks.cast({pl.Float64: pl.Float32})], tmp_path / "single.parquet")
+    assert_frame_equal(content(read(tmp_path)), content(clean))
+
+
+@pytest.mark.parametrize("change", [pl.col("turnover").round_sig_figs(2), pl.col("seq") + 3])
+def test_files_with_the_same_times_and_other_values_are_refused(tmp_path, change):
+    ticks = day().with_columns(seq=pl.int_range(pl.len()).over("symbol"))
+    ticks = ticks if "seq" in str(change) else ticks.drop("seq")
+    write_frames([ticks], tmp_path / "a.csv")
+    write_frames([ticks[20:].with_columns(change)], tmp_path / "b.csv")
+    with pytest.raises(MeowError, match=r"a\.csv and .*b\.csv hold different ticks of 'SIM-"):
+        read(tmp_path)
+
+
+def test_ticks_of_one_time_may_be_dealt_among_files_if_seq_orders_them(tmp_path):
+    ticks = day().with_columns(pl.col("ts").dt.truncate("15s"))
+    for part in range(2):
+        write_frames([ticks.gather_every(2, part)], tmp_path / f"{part}.parquet")
+    assert_frame_equal(content(read(tmp_path)), content(ticks))
+
+
+@pytest.mark.parametrize("order", ["ts", "symbol"])
+def test_a_file_with_the_newest_tick_first_keeps_the_order_within_one_time(tmp_path, order):
+    ticks = day().drop("seq").with_columns(pl.col("ts").dt.truncate("10s"))
+    write_frames([ticks.sort(order, maintain_order=True).reverse()], tmp_path / "a.csv")
+    assert_frame_equal(content(read(tmp_path)), content(ticks))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_nan_is_no_level_unless_the_level_has_a_price_or_a_size(tmp_path, suffix):
+    bids = [(9, 1, np.nan, np.nan), (np.nan, 0, np.nan, 0), (9, 1, np.nan, 5), (9, np.nan, 8, 1)]
+    columns = ["bid_px_1", "bid_sz_1", "bid_px_2", "bid_sz_2"]
+    ticks = day().head(4).with_columns(pl.DataFrame(np.array(bids), columns, orient="row"))
+    write_frames([ticks], tmp_path / f"a.{suffix}")
+    rows = read(tmp_path)[columns].fill_nan(-1).rows()
+    assert rows == [(9, 1, None, None), (None,) * 4, (9, 1, -1, 5), (9, -1, 8, 1)]
+
+
+@pytest.mark.parametrize(
+    ("name", "partitions"), [("a.parq", None), ("a.parquet.gzip", None), ("a", ["symbol"]), ("a", ["date", "symbol"])]
+)
+def test_parquet_may_be_named_and_partitioned_as_pandas_does(tmp_path, name, partitions):
+    ticks = day().with_columns(pl.col("symbol").replace({"SIM-001": "000001", "SIM-002": "BTC/USD"}))
+    ticks.to_pandas().assign(date="2024-01-15").to_parquet(tmp_path / name, partition_cols=partitions)
+    assert_frame_equal(content(read(tmp_path)), content(ticks))
+
+
+@pytest.mark.parametrize("offset", ["+05:30", "-04:00"])
+def test_a_fixed_offset_in_parquet_is_not_taken_for_the_markets_zone(tmp_path, offset):
+    frame = day().head(1).to_pandas().assign(ts=pd.to_datetime([text := f"2024-01-15 09:15:00{offset}"]))
+    frame.to_parquet(tmp_path / "a.parquet")
+    ts = read(tmp_path, timezone=None)["ts"]
+    assert ts.dtype.time_zone == "UTC" and ts.item() == dt.datetime.fromisoformat(text)
+
+
+def test_a_file_with_no_symbol_column_is_told_the_mapping_that_takes_it_from_its_name(tmp_path):
+    write_frames([day(symbols=1).drop("symbol")], tmp_path / "ticks/BRK.B.csv")
+    with pytest.raises(MeowError, match="no column symbol") as refusal:
+        read(tmp_path / "ticks")
+    mapping = write(tmp_path / "m.toml", str(refusal.value).partition("--mapping with ")[2].removesuffix("."))
+    assert set(read(tmp_path / "ticks", mapping=mapping)["symbol"]) == {"BRK.B"}
+
+
 def test_identical_fills_in_two_files_are_told_apart_by_seq(tmp_path):
     for seq in (1, 2):
         write(tmp_path / f"{seq}.csv", HEADER + ",volume,seq", f"A,2024-01-15 09:30:00,1,1,2,1,100,{seq}")
@@ -132,7 +201,7 @@ def test_gaps_in_trade_columns_are_filled_without_inventing_a_trade(tmp_path):
     cells = [",,,", "10,1000,5,", ",,,", "nan,nan,,", ",,,", "11,1200,6,"]
     rows = [f"A,2024-01-15 09:30:0{second},1,1,2,1,{text}" for second, text in enumerate(cells)]
     frame = read(write(tmp_path / "a.csv", HEADER + ",last,cum_volume,turnover,buy_volume", *rows)).fill_nan(-1)
-    assert frame["last"].to_list() == [0, 10, 10, -1, 10, 11]
+    assert frame["last"].to_list() == [0, 10, 10, 10, 10, 11]
     assert frame["cum_volume"].to_list() == [1000, 1000, 1000, -1, 1000, 1200]
     assert frame["turnover"].to_list() == [0, 5, 0, 0, 0, 6]
     assert "buy_volume" not in frame.columns
@@ -167,11 +236,11 @@ def test_a_recording_keeps_its_order_and_its_steps_and_its_forecasts_are_passed_
 
 def test_other_files_in_a_folder_are_skipped_and_only_the_doubtful_ones_mentioned(tmp_path):
     write_frames([day()], tmp_path / "a.csv")
-    for name in ("README.txt", "notes.md", "._a.csv", "universe.csv", "more.7z"):
+    for name in ("README.txt", "notes.md", "._a.csv", "universe.csv", "more.7z", "z.csv.1"):
         write(tmp_path / name, "symbol,sector", "A,banks")
     (tmp_path / "loop").symlink_to(tmp_path)
     assert len(read(tmp_path, notices=(notices := []))) == len(day())
-    assert len(notices) == 2 and "more.7z" in notices[0] and "universe.csv" in notices[1]
+    assert len(notices) == 3 and "more.7z" in notices[0] and "universe.csv" in notices[1] and "z.csv.1" in notices[2]
 
 
 @pytest.mark.parametrize("name", ["b.parquet", "b.csv.gz", "b.zip"])

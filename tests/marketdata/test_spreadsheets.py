@@ -43,6 +43,11 @@ SAME = {
     "quoted": lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
     "line break in a note": lambda text: text.replace("sz_1\n", "sz_1,note\n").replace("300\n", '300,"a\nb,c"\n'),
     "missing as NA": lambda text: text.replace("200,,", "200,NA,null"),
+    "missing as #N/A": lambda text: text.replace("200,,", "200,#N/A,N/A"),
+    "missing as NaN": lambda text: text.replace("200,,", "200,NaN,nan"),
+    "files joined end to end": lambda text: text.replace("\nNA", f"\n{HEADER}\nNA").replace(
+        "\n006", f"\n\ufeff{HEADER}\n006"
+    ),
     "exponent": lambda text: text.replace("1000000", "1.00E+06"),
     "NUL bytes": lambda text: text.replace("000001", "000001\0").replace("300", "300\0"),
 }
@@ -70,6 +75,7 @@ def at(tmp_path, *times, **options):
         *("2024-01-15 13:05:07.25 +08:00", "2024-01-15 05:05:07.25 UTC", "2024-01-15 13:05:07,25"),
         *("2024/1/15 13:05:07.25", "2024.01.15T13:05:07.250", "2024年1月15日 13:05:07.25", "20240115130507250"),
         *("15/01/2024 13:05:07.25", "1/15/2024 1:05:07.25 PM", "15.01.2024 13:05:07,25"),
+        *("2024/1/15 下午 01:05:07.25", "1705295107,25"),
         *("15 Jan 2024 13:05:07.25", "15-Jan-2024 13:05:07.25", "January 15, 2024 13:05:07.25"),
         *("1705295107.25", "1705295107250", "1705295107250.0", "1705295107250000", "1705295107250000000"),
     ],
@@ -102,6 +108,7 @@ def test_local_times_follow_summer_time(tmp_path):
         (["01/02/2024 09:30:00"], "01/02 may be day and month.*time_format"),
         (["2024-01-15 09:30", "2024-01-15 09:30"], "lost their seconds"),
         (["1.7053E+12"], "lost its last digits"),
+        (["1,7053E+12"], "lost its last digits"),
         (["2024-01-15"] * 2, "'2024-01-15' in row 2 is not a date and time"),
         (["30:00.1"] * 2, "'30:00.1' in row 2"),
         (["45306.3958"] * 2, "'45306.3958' in row 2"),
@@ -149,6 +156,7 @@ def test_an_unreadable_number_spoils_its_tick_alone_and_is_named(tmp_path, cell)
         (CLEAN.replace("10.5,", "10,5,"), "row 2 has more cells"),
         (re.sub(r":0(\d),", r":0\1,$", CLEAN), r"'\$10.5' in column bid_px_1, row 2"),
         (CLEAN.replace("NA", '"NA'), "quotation mark is out of place or never closed"),
+        (CLEAN + "symbol,ts,ask_px_1,ask_sz_1,bid_px_1,bid_sz_1", "row 5 is a second header"),
         (CLEAN.replace("symbol", "ticker"), "no column symbol"),
         (CLEAN.replace("sz_1\n", "sz_1,Symbol\n"), "two columns named symbol"),
         (CLEAN.replace("sz_1\n", "sz_1,bid_px_2\n"), "bid_px_2 but not bid_sz_2"),
@@ -182,3 +190,10 @@ def test_symbols_that_may_have_lost_leading_zeros_are_pointed_out_and_can_be_pad
     assert "lost their leading zeros" in notices[0]
     padded = read(path, mapping=write(tmp_path / "m.toml", "symbol_digits = 6"))
     assert padded["symbol"].to_list() == ["000001", "600000", "002415"]
+
+
+def test_one_file_that_lost_its_zeros_is_pointed_out_among_files_that_kept_them(tmp_path):
+    for symbol in ("1", "000002"):
+        write(tmp_path / f"{symbol}.csv", HEADER, f"{symbol},2024-01-15 09:30:00,1,1,2,1")
+    read(tmp_path, notices=(notices := []))
+    assert "such as 1 may have lost their leading zeros" in notices[0]
