@@ -138,6 +138,8 @@ def _sequenced(frame: pl.DataFrame, midnight: int) -> pl.DataFrame:
             return frame
         if "joined" not in frame.columns:
             frame = frame.sort("ts", "seq", maintain_order=True)
+            if frame.select("symbol", "ts", "seq").is_duplicated().any():  # the same again is a resend
+                frame = frame.unique(maintain_order=True)
             if frame.group_by("symbol").agg(rises)["rises"].all():
                 return frame
     place = pl.int_range(pl.len())

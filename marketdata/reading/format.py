@@ -14,7 +14,7 @@ from marketdata.reading.sources import Source
 from marketdata.reading.tables import NOT_UTF8, ParquetTable, Table
 from marketdata.writing import FORMULA
 
-_ESCAPE = re.compile(f"^'(?={FORMULA})")
+_ESCAPE = re.compile(rf"""^'(?={FORMULA})|^="([\w.]+)"$""")  # ="000001" keeps its zeros in a spreadsheet
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def timed(frame: pl.DataFrame, cells: pl.Series, table: Table) -> pl.DataFrame:
 
 
 def symbols(column: pl.Series, table: Table, digits: int | None = 0) -> pl.Series:
-    """Symbols as text, without padding or the apostrophe that keeps one from being a formula.
+    """Symbols as text, without padding or the marks that keep one text in a spreadsheet.
 
     Numeric ones are padded with zeros to `digits`; with None they are left, and noted in `table.codes`.
     """
@@ -95,7 +95,7 @@ def symbols(column: pl.Series, table: Table, digits: int | None = 0) -> pl.Serie
     names = column.unique().to_list()
     if "\ufffd" in "".join(names):
         raise MeowError(NOT_UTF8)
-    clean = [_ESCAPE.sub("", name.strip(PADDING)) for name in names]
+    clean = [_ESCAPE.sub(r"\1", name.strip(PADDING)) for name in names]
     if digits is None:
         table.codes.update(filter(str.isdecimal, clean))
     elif digits:  # a code that went through a number may come back as 1, 1.0 or 600,000

@@ -47,6 +47,10 @@ def _ticks(table: Table, books: Source, symbol: str, day: dt.date) -> pl.DataFra
         book = _columns(books, _BOOK).drop(LINE)
     if message.width <= len(_MESSAGE) or book.width % 4:
         raise MeowError("a message has 6 columns and a book 4 for each level, but this pair does not.")
+    if (~message["type"].is_between(1, 7)).sum() > len(message) / 2 or (
+        book.width and (book["ask_px_1"] < book["bid_px_1"]).sum() > len(book) / 2
+    ):
+        raise MeowError(f"this pair's columns are not in LOBSTER's order: {', '.join(_MESSAGE)}; and ask before bid.")
     if len(message) != len(book):
         raise MeowError(f"it has {len(message):,} rows and its order-book file {len(book):,}, so one is cut short.")
 
@@ -69,13 +73,15 @@ def _ticks(table: Table, books: Source, symbol: str, day: dt.date) -> pl.DataFra
 
 
 def _columns(source: Source, names: list[str]) -> pl.DataFrame:
-    """The file's first columns under these names, whether or not someone gave it a header."""
-    first = next((line for line in headers(source, "utf-8") if re.match(r"-?\d", line.names[0])), None)
+    """The file's first columns under these names, whether or not someone gave it a header or pandas an index."""
+    lines = [line for line in headers(source, "utf-8") if line.names[:4] != list("0123")]  # pandas' own header
+    first = next((line for line in lines if re.match(r"-?\d", line.names[0])), None)
     if first is None:
         return pl.DataFrame(schema={LINE: pl.UInt32} | dict.fromkeys(names, pl.Float64))
-    width = len(first.names) - (first.names[-1].strip() == "")
+    index = ["index"] if lines[0].names[0] == "" else []
+    width = len(first.names) - (first.names[-1].strip() == "") - len(index)
     names = names[:width]
-    header = first.as_data(names + [f"unused{i}" for i in range(len(names), width)])
+    header = first.as_data(index + names + [f"unused{i}" for i in range(len(names), width)])
     rows = pl.concat(CsvTable(source, header, "utf-8").chunks([], names))
     return rows.filter(pl.any_horizontal(pl.col(names).is_not_null())) if rows[names[0]].has_nulls() else rows
 

@@ -86,7 +86,8 @@ class Source:
 
     def on_disk(self, stack: contextlib.ExitStack, encoding: str = "utf-8", keep: Sequence[str] = ()) -> Path:
         """What `open` gives, as a file, which may `keep` some kinds of compression. A copy lasts with `stack`."""
-        if not self.archive and encoding == "utf-8" and self.compression in (None, *keep):
+        readable = not self.archive and str(self.path).isprintable()  # Polars takes no name that is not UTF-8
+        if readable and encoding == "utf-8" and self.compression in (None, *keep):
             return self.path
         copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="meow-")), "unpacked")
         with self.open(encoding) as packed, copy.open("wb") as unpacked:

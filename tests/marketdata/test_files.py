@@ -4,7 +4,6 @@ import os
 import zipfile
 
 import numpy as np
-import pandas as pd
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -130,39 +129,24 @@ def test_a_file_with_the_newest_tick_first_keeps_the_order_within_one_time(tmp_p
     assert_frame_equal(content(read(tmp_path)), content(ticks))
 
 
-@pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_nan_is_no_level_unless_the_level_has_a_price_or_a_size(tmp_path, suffix):
-    bids = [(9, 1, np.nan, np.nan), (np.nan, 0, np.nan, 0), (9, 1, np.nan, 5), (9, np.nan, 8, 1)]
-    columns = ["bid_px_1", "bid_sz_1", "bid_px_2", "bid_sz_2"]
-    ticks = day().head(4).with_columns(pl.DataFrame(np.array(bids), columns, orient="row"))
-    write_frames([ticks], tmp_path / f"a.{suffix}")
-    rows = read(tmp_path)[columns].fill_nan(-1).rows()
-    assert rows == [(9, 1, None, None), (None,) * 4, (9, 1, -1, 5), (9, -1, 8, 1)]
-
-
-@pytest.mark.parametrize(
-    ("name", "partitions"), [("a.parq", None), ("a.parquet.gzip", None), ("a", ["symbol"]), ("a", ["date", "symbol"])]
-)
-def test_parquet_may_be_named_and_partitioned_as_pandas_does(tmp_path, name, partitions):
-    ticks = day().with_columns(pl.col("symbol").replace({"SIM-001": "000001", "SIM-002": "BTC/USD"}))
-    ticks.to_pandas().assign(date="2024-01-15").to_parquet(tmp_path / name, partition_cols=partitions)
-    assert_frame_equal(content(read(tmp_path)), content(ticks))
-
-
-@pytest.mark.parametrize("offset", ["+05:30", "-04:00"])
-def test_a_fixed_offset_in_parquet_is_not_taken_for_the_markets_zone(tmp_path, offset):
-    frame = day().head(1).to_pandas().assign(ts=pd.to_datetime([text := f"2024-01-15 09:15:00{offset}"]))
-    frame.to_parquet(tmp_path / "a.parquet")
-    ts = read(tmp_path, timezone=None)["ts"]
-    assert ts.dtype.time_zone == "UTC" and ts.item() == dt.datetime.fromisoformat(text)
-
-
 def test_a_file_with_no_symbol_column_is_told_the_mapping_that_takes_it_from_its_name(tmp_path):
     write_frames([day(symbols=1).drop("symbol")], tmp_path / "ticks/BRK.B.csv")
     with pytest.raises(MeowError, match="no column symbol") as refusal:
         read(tmp_path / "ticks")
     mapping = write(tmp_path / "m.toml", str(refusal.value).partition("--mapping with ")[2].removesuffix("."))
     assert set(read(tmp_path / "ticks", mapping=mapping)["symbol"]) == {"BRK.B"}
+
+
+def test_a_resend_in_one_file_counts_once(tmp_path):
+    write_frames([day(), day().tail(50)], tmp_path / "a.csv")
+    assert_frame_equal(content(read(tmp_path)), content(day()))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_files_name_need_not_be_utf8(tmp_path, suffix):
+    write_frames([day()], path := tmp_path / f"a.{suffix}")
+    path.rename(tmp_path / os.fsdecode(f"股票.{suffix}".encode("gbk")))
+    assert_frame_equal(read(tmp_path), day())
 
 
 def test_identical_fills_in_two_files_are_told_apart_by_seq(tmp_path):

@@ -48,6 +48,7 @@ SAME = {
     "files joined end to end": lambda text: text.replace("\nNA", f"\n{HEADER}\nNA").replace(
         "\n006", f"\n\ufeff{HEADER}\n006"
     ),
+    "zeros kept by a formula": lambda text: text.replace("000001", '="000001"').replace("00632R", '"=""00632R"""'),
     "exponent": lambda text: text.replace("1000000", "1.00E+06"),
     "NUL bytes": lambda text: text.replace("000001", "000001\0").replace("300", "300\0"),
 }

@@ -27,6 +27,7 @@ NOON = int(dt.datetime(2024, 3, 5, 4, tzinfo=dt.UTC).timestamp()) * SECOND  # in
         ("2024-03-05t04:00:00.000000001z", NOON + 1),
         ("2024-03-04T23:00:00.1234567891-0500", NOON + 123_456_789),
         (NOON // 10**6, NOON),
+        (str(NOON // 10**6), NOON),
         (NOON // 10**6 + 0.25, NOON + 250_000),
         *((bad, NO_TIME) for bad in ("2024-03-05", "2024-03-05T12:00:00 CST", "9999-01-01T00:00:00", "", None)),
         *((bad, NO_TIME) for bad in (NOON, NOON // 1000, NOON // SECOND, float("nan"), -1)),
