@@ -147,14 +147,19 @@ def _place(
     step = np.full(len(ts), NO_STEP)
     at, own = 0, max(closed, 0)
     for r in range(len(close)):
-        first, reached = at, NO_TIME
+        first, reached, resent = at, NO_TIME, NO_STEP
         while at < len(ts) and request[at] == r:
             i = order[at]
             at += 1
-            if outcome[i] != ACCEPTED:
+            if outcome[i] >= REJECTED:
                 continue
-            reached, own = ts[i], _first_end_from(ends, ts[i], own)
-            if own == len(ends) or ts[i] < opens[own]:
+            own = _first_end_from(ends, ts[i], own)
+            in_hours = own < len(ends) and ts[i] >= opens[own]
+            if outcome[i] != ACCEPTED:
+                resent = own if in_hours else resent
+                continue
+            reached = ts[i]
+            if not in_hours:
                 outcome[i] = OUTSIDE_HOURS
                 continue
             newest = max(newest, own)
@@ -166,8 +171,7 @@ def _place(
         if reached != NO_TIME:
             closed = max(closed, _first_end_from(ends, reached - grace, own) - 1)
         elif at > first:  # nothing new: a resent `close` reaches no further than it did the first time
-            last = ts[order[at - 1]]
-            limit = min(newest, _first_end_from(ends, last, own)) if last >= opens[0] else NO_STEP
+            limit = min(newest, resent)
         if close[r]:
             closed = max(closed, limit)
     return step, closed

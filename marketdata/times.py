@@ -20,7 +20,7 @@ def parse_ts(value: str | int | float | None, timezone: str) -> int:
     if isinstance(value, str):
         rest = _fraction_and_offset(value[19:64])  # both halves repeat from tick to tick, so each is cached
         if not rest or (whole := _whole_seconds(value[:19], rest[1], timezone)) == NO_TIME:
-            return NO_TIME
+            return parse_ts(int(value), timezone) if len(value) < 19 and value.isdecimal() else NO_TIME
         return whole + rest[0] if len(value) < 64 else NO_TIME
     if value is None or not EARLIEST_MS <= value < LATEST_MS:
         return NO_TIME

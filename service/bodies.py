@@ -18,6 +18,7 @@ from service.intake import Submission
 from service.refusal import Refusal
 from service.settings import MAX_BODY_BYTES, MAX_TICKS
 
+_MAX_LEVELS = 50 * MAX_TICKS
 _COMPRESSED = (0x184D2204, 0xFD2FB528)  # how LZ4 and Zstandard frames begin
 
 Levels = Annotated[list[tuple[float, float]], msgspec.Meta(description="[price, size] pairs, best first")]
@@ -56,6 +57,8 @@ _BLANK = Tick("", 0, [], [])
 def from_json(body: bytes, timezone: str, depth: int) -> Submission:
     if len(body) > 12 * MAX_TICKS and body.count(b"{") > 4 * MAX_TICKS:
         raise _too_many()
+    if len(body) > 2 * _MAX_LEVELS and body.count(b"[") > _MAX_LEVELS:
+        raise Refusal(413, f"One request may hold at most {_MAX_LEVELS} levels.")
     unreadable: dict[int, str] = {}
     try:
         snapshot = _decode(body)

@@ -53,14 +53,17 @@ class Forecast:
     computed_at: int
 
 
-def assess(step: Step, clock: Clock, known: np.ndarray, mismatch: np.ndarray, cold: bool) -> np.ndarray:
-    """Each symbol's status. `cold` says that the model lacks steps that it should have seen."""
+def assess(
+    step: Step, clock: Clock, latest: np.ndarray, known: np.ndarray, mismatch: np.ndarray, cold: bool
+) -> np.ndarray:
+    """Each symbol's status. `latest` is its newest tick's time; `cold` says that the model lacks some of its past."""
     schedule = clock.schedule(step.day)
     late = step.first > max(LATE_STEPS, LATE_TIME // clock.step)
     window_start = schedule.window.searchsorted(schedule.window[step.index])
     fresh_from = max(window_start, step.index - max(QUIET_STEPS, QUIET_TIME // clock.step))
     floor = WARMING_UP if cold else JOINED_LATE if late else OK
-    return _assess(floor, step.index, fresh_from, step.since, step.ticked, step.bid, step.ask, known, mismatch)
+    ticked = np.where(latest >= schedule.ends[fresh_from] - clock.step, step.ticked, -1)  # a late tick can be old
+    return _assess(floor, step.index, fresh_from, step.since, ticked, step.bid, step.ask, known, mismatch)
 
 
 @kernel(nogil=False)

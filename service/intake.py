@@ -95,7 +95,7 @@ class Intake:
         serving = max(days) if days or not gate else gate.schedule.day
         for row in np.delete(good, np.concatenate([*days.values(), good[:0]])).tolist():
             day = self.clock.hours.day_of(int(batch.ticks.ts[row]))
-            advice = "POST /reset to go back" if day < serving else "one tick alone does not start a new day"
+            advice = "a replay of an earlier day needs a reset" if day < serving else "a stray tick starts no new day"
             batch.reject(row, f"ts is on {day}, but the trading day is {serving} ({advice})")
         return entries
 

@@ -64,7 +64,8 @@ class Predictor:
         if step.symbols is not self._symbols:
             self._symbols, self._known = step.symbols, checkpoint.ids(step.symbols) > 0
         cold = self._start > max(step.first, step.index - self.reach + 1)
-        status = assess(step, checkpoint.clock, self._known, self.mismatch.flags(state.pipeline), cold)
+        latest, flags = state.pipeline.gate.latest[: len(step.symbols)], self.mismatch.flags(state.pipeline)
+        status = assess(step, checkpoint.clock, latest, self._known, flags, cold)
         values = self._values if (self._run, self._next) == (step.run, step.index + 1) else None
         if values is None:
             values, status[:] = np.zeros((len(status), len(checkpoint.horizons)), np.float32), MODEL_FAULT

@@ -38,8 +38,7 @@ async def wait_for_step(node: Node, request: Request, horizon: int, after: str, 
     _check_horizon(node, horizon)
     clock = node.engine.state.clock
     # An offset's plus sign that was not escaped arrives as a space.
-    text = after[:19] + after[19:].replace(" ", "+")
-    ts = parse_ts(int(text) if text.isascii() and text.isdigit() and len(text) < 20 else text, clock.hours.timezone)
+    ts = parse_ts(after[:19] + after[19:].replace(" ", "+"), clock.hours.timezone)
     if ts == NO_TIME:
         raise Refusal(422, "after must be an RFC 3339 time or epoch milliseconds.")
     with node.listeners.join() as listener, contextlib.suppress(TimeoutError):
@@ -70,13 +69,15 @@ class EventStream(Response):
             await StreamingResponse(self._events(listener), 200, headers, self.media_type)(scope, receive, send)
 
     async def _events(self, listener: Listener) -> AsyncIterator[bytes]:
-        sent = None
+        sent = (-1, -1)  # steps that closed while the client was joining can be announced after the latest
         while not self.node.listeners.closed:
             if not listener.backlog:
                 yield b": waiting\n\n"
-            elif (publication := listener.backlog.popleft()) is not sent:
-                yield publication.as_of(self.node.engine.now()).event
-                sent = publication
+            else:
+                step = (publication := listener.backlog.popleft()).forecast.step
+                if step.run != sent[0] or step.index > sent[1]:
+                    yield publication.as_of(self.node.engine.now()).event
+                    sent = step.run, step.index
             await asyncio.sleep(0)  # a long backlog must not keep the event loop to itself
             await listener.wait(KEEP_ALIVE_SECONDS)
 

@@ -77,7 +77,8 @@ class Replica:
         was_writer = self._own and (self._own.writer == mine.writer or self._own.version == mine)
         if other and other.scope == self.store.scope and not mine.newer_than(other.version):
             return self._wait("the writer is putting back state that the store lost")
-        if not was_writer and now < self._lost_at + LEASE_SECONDS:
+        newcomer = other and other.version == Version()  # it has no state, and must not get to acknowledge ticks
+        if not was_writer and not newcomer and now < self._lost_at + LEASE_SECONDS:
             return self._wait("the store has lost state: waiting for the writer to put it back")
         log.warning("putting back state that the store lost", extra={"version": str(mine)})
         return self._claim(status)
@@ -90,6 +91,8 @@ class Replica:
         if status.last_scope not in (None, self.store.scope):
             log.warning("the namespace was last written with another clock, feed or factors; that state is not used")
         self._own, self._lost_at, self.tenure = lease, None, Tenure(self.store, lease, self.engine)
+        if status.head is None and version == Version():  # if the store was emptied, a survivor now takes it back
+            time.sleep(3 * POLL_SECONDS)
         self.tenure.begin(seed=status.head != version)
         self.trouble = None
         log.info("writing", extra={"epoch": version.epoch + 1, "position": version.position})

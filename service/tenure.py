@@ -31,6 +31,7 @@ class Tenure:
         self._trim = 0  # the last snapshot's position: followers may still need the records after it
         self._mark = (-1, 0, 0)  # run, step and position at the last snapshot
         self._bytes = 0
+        self._stored: Version | None = None  # what the store has acknowledged
         self._threads: list[threading.Thread] = []
         self._spawn(self._beat)
 
@@ -39,6 +40,7 @@ class Tenure:
         if seed:
             self._save_rings()
             self.store.seed(self.lease, codec.encode(self.engine.state.snapshot()), self.engine.state.version)
+        self._stored = self.engine.state.version
         self._spawn(self._keep)
         self.settle()
 
@@ -47,7 +49,7 @@ class Tenure:
         record = Record(previous, version, arrival, entries, reset)
         data = codec.encode(record)
         self.store.append(self.lease, previous, version, data)
-        self._bytes += len(data)
+        self._stored, self._bytes = version, self._bytes + len(data)
         return record
 
     def settle(self) -> None:
@@ -87,10 +89,10 @@ class Tenure:
 
     def _beat(self) -> None:
         while not self._over.wait(LEASE_SECONDS / 6):
-            self.store.renew(self.lease)
+            self.store.renew(self.lease, self._stored)
 
     def _keep(self) -> None:
-        while self._work.wait() and not self._over.wait(YIELD_SECONDS):
+        while not self._over.is_set() and self._work.wait() and not self._over.wait(YIELD_SECONDS):
             self._work.clear()
             snapshot, latest = self._snapshot, self.engine.latest
             if self._save_rings() and snapshot:  # in this order: a snapshot needs the rows of its steps

@@ -79,7 +79,8 @@ class Store(Protocol):
     def claim(self, lease: Lease, seen: Status) -> bool:
         """Take the lease, if the lease and the head are still as seen."""
 
-    def renew(self, lease: Lease) -> None: ...
+    def renew(self, lease: Lease, stored: Version | None) -> None:
+        """Extend the lease. Fenced too if the head has fallen behind `stored`, as after a restart from older data."""
 
     def release(self, lease: Lease) -> None: ...
 

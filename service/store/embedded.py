@@ -64,8 +64,10 @@ class EmbeddedStore:
             self._hold(lease, LEASE_SECONDS)
         return True
 
-    def renew(self, lease: Lease) -> None:
+    def renew(self, lease: Lease, stored: Version | None) -> None:
         with self._writing(lease):
+            if stored and ((head := self._status().head) is None or stored.newer_than(head)):
+                raise Fenced("the state file no longer holds this writer's state")
             self._hold(lease, LEASE_SECONDS)
 
     def release(self, lease: Lease) -> None:

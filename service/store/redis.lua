@@ -25,6 +25,7 @@ if action == 'append' then
   redis.call('SET', head, ARGV[7], 'EX', keep)
   redis.call('EXPIRE', journal, keep)
 elseif action == 'renew' then
+  if tonumber(string.match(redis.call('GET', head) or '', '%-(%d+)%-') or -1) < tonumber(ARGV[7]) then return 0 end
   redis.call('PEXPIRE', KEYS[1], ARGV[6])
   for _, key in ipairs({head, journal, scope .. 'snapshot', namespace .. 'scope'}) do
     redis.call('EXPIRE', key, keep)

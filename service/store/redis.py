@@ -64,8 +64,8 @@ class RedisStore:
             return False
         return True
 
-    def renew(self, lease: Lease) -> None:
-        self._write("renew", lease, _LEASE_MS)
+    def renew(self, lease: Lease, stored: Version | None) -> None:
+        self._write("renew", lease, _LEASE_MS, stored.position if stored else -1)
 
     def release(self, lease: Lease) -> None:
         self._write("release", lease)

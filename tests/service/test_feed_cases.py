@@ -166,6 +166,45 @@ def test_a_late_tick_joins_the_open_step_with_its_volume(service):
     assert volumes(service) == [5, 7]
 
 
+def test_an_old_late_tick_does_not_make_its_symbol_current(service):
+    service.post(tick("09:30:01"), tick("09:30:01", "B"), tick("10:00:00"), close=True)
+    assert service.post(tick("09:30:02", "B"), tick("10:00:03"), close=True)["late"] == 1
+    assert [p["status"] for p in service.predictions().values()] == ["ok", "stale"]
+
+
+def test_close_does_nothing_in_a_refused_request_or_in_one_resent_over_a_break(service):
+    request = tick("11:29:59"), tick("11:30:01")
+    service.post(*request, close=True)
+    service.post(tick("13:00:01"))
+    assert service.post(*request, close=True)["ts"] == at("11:30:00")
+    refused = service.http.post("/snapshot", json={"ticks": [tick("13:00:02", last=10)], "close": True})
+    assert refused.status_code == 422 and service.post(tick("13:00:02"))["accepted"] == 1
+
+
+@pytest.mark.parametrize(
+    ("now", "stray"),
+    [
+        ("14:00:00", tick("02:00:00", day=NEXT_DAY)),
+        ("14:00:00", tick("09:30:00", day=DAY.replace(2025))),
+        ("09:31:00", tick("09:31:00", day=NEXT_DAY)),
+    ],
+)
+def test_a_misdated_tick_does_not_pass_for_a_new_days_open(service, now, stray):
+    service.post(tick("09:30:01"), tick(now))
+    assert service.post(stray)["rejected"] and service.post(tick(now, "B"))["accepted"] == 1
+
+
+def test_a_live_24_hour_feed_may_mingle_the_days_at_midnight(tmp_path):
+    model = Checkpoint.random(TINY, ["A", "B"], Clock(MARKETS["crypto"].hours, 10 * SECOND), FEED)
+    with Service(model, tmp_path) as service:
+        service.time = nanoseconds(f"{NEXT_DAY}T00:00:00.1Z")
+        service.post(tick("23:59:55"))
+        ticks = (
+            tick(time, name, day=day) for name in "AB" for time, day in (("23:59:59", DAY), ("00:00:00", NEXT_DAY))
+        )
+        assert service.post(*ticks)["accepted"] == 4
+
+
 def test_a_request_sent_again_changes_nothing_also_after_a_restart(tmp_path):
     request = tick("09:30:01", volume=5), tick("09:30:02", volume=7)
     for first in True, False:

@@ -4,6 +4,7 @@ import dataclasses
 import datetime as dt
 import signal
 import subprocess
+import threading
 
 import numpy as np
 import polars as pl
@@ -251,6 +252,36 @@ def test_newer_state_wins_over_a_newcomer_on_an_emptied_redis(tmp_path, redis_se
         until(lambda: newcomer.http.get("/predict/1").json().get("ts") == max(expected))
         assert disagreement(read_all(newcomer.http), expected) < 1e-4
         newcomer.stop()
+
+
+def test_when_redis_restarts_from_older_data_the_idle_writer_puts_the_rest_back(tmp_path, redis_server):
+    with Service(MODEL, tmp_path, redis=redis_server.url) as service:
+        service.post(*TICKS[:THIRD])
+        redis_server.client.save()
+        ts = service.post(*TICKS[THIRD:])["ts"]
+        redis_server.kill()
+        redis_server.start()
+        until(lambda: role(service) == "writer" and service.node.store.status().head.position == 2)
+    with Service(MODEL, tmp_path, redis=redis_server.url) as service:
+        assert service.http.get("/predict/1").json()["ts"] == ts
+
+
+def test_a_surviving_follower_takes_an_emptied_redis_before_a_newcomer_can_write(tmp_path, redis_server, expected):
+    newcomer = Service(MODEL, tmp_path, redis=redis_server.url)
+    with Service(MODEL, tmp_path, redis=redis_server.url) as writer:
+        writer.post(*TICKS[:THIRD])
+        follower = Service(MODEL, tmp_path, redis=redis_server.url).start()
+        release, held = threading.Event(), threading.Event()
+        follower.http.portal.call(lambda: follower.node.ask(lambda: held.set() or release.wait()) and None)
+        held.wait()
+    redis_server.client.flushall()
+    newcomer.start(wait=False)
+    until(lambda: redis_server.client.keys("*:lease"))
+    release.set()
+    finish(follower, THIRD, expected)
+    until(lambda: role(newcomer) == "follower")
+    for service in newcomer, follower:
+        service.stop()
 
 
 def test_namespaces_share_a_redis(tmp_path, redis_server):

@@ -78,7 +78,7 @@ def test_a_replaced_writer_can_write_nothing(connect):
         lambda: old.save_snapshot(ONE, b"old", 1),
         lambda: old.save_forecast(ONE, b"old"),
         lambda: old.seed(ONE, b"old", Version()),
-        lambda: old.renew(ONE),
+        lambda: old.renew(ONE, None),
         lambda: old.release(ONE),
     ):
         with pytest.raises(Fenced):
@@ -96,7 +96,14 @@ def test_a_lease_runs_out_or_is_released(connect, monkeypatch):
     assert store.claim(TWO, store.status())
     until(lambda: store.status().lease is None)
     with pytest.raises(Fenced):
-        store.renew(TWO)
+        store.renew(TWO, None)
+
+
+def test_renewing_fails_if_the_store_has_lost_what_it_acknowledged(connect):
+    store = writing(connect(), 2)
+    store.renew(ONE, Version(1, 2, "one"))
+    with pytest.raises(Fenced):
+        store.renew(ONE, Version(1, 3, "one"))
 
 
 def test_a_snapshot_trims_the_journal(connect):
