@@ -1,8 +1,9 @@
 """Frames to one Parquet or CSV file, streamed and atomic."""
 
+import contextlib
 import itertools
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import polars as pl
@@ -27,24 +28,31 @@ def write_frames(frames: Iterable[pl.DataFrame], path: Path | str) -> int:
     first = next(frames, None)
     if first is None:
         raise MeowError(f"There is nothing to write to {path}.")
-    path.parent.mkdir(parents=True, exist_ok=True)
     rows, parts = 0, []
-    with tempfile.TemporaryDirectory(prefix=".meow-", dir=path.parent) as scratch:
+    with drafted(path) as done:
         # The columns are known only after the last frame, so each waits on disk.
         for number, frame in enumerate(itertools.chain([first], frames)):
-            frame.write_parquet(part := Path(scratch, f"{number}.part"))
+            frame.write_parquet(part := done.with_name(f"{number}.part"))
             parts.append(pl.scan_parquet(part, glob=False))
             rows += len(frame)
-        whole, done = pl.concat(parts, how="diagonal_relaxed"), Path(scratch, "done")
+        whole = pl.concat(parts, how="diagonal_relaxed")
         if suffix == ".csv":
             zoned = cs.datetime(time_zone="*").dt.to_string("%Y-%m-%dT%H:%M:%S%.f%:z")
             whole.with_columns(cs.string().str.replace(f"^({FORMULA})", "'$1"), zoned).sink_csv(done)
         elif len(parts) > 1:
             whole.sink_parquet(done)
         else:
-            done = part
-        done.replace(path)
+            part.replace(done)
     return rows
+
+
+@contextlib.contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A name in a scratch folder. What is written under it takes the place of `path` if all goes well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".meow-", dir=path.parent) as scratch:
+        yield (draft := Path(scratch, "draft"))
+        draft.replace(path)
 
 
 def refuse_overwrite(path: Path, inputs: Iterable[Path]) -> None:

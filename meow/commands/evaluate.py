@@ -105,7 +105,7 @@ def _check_output(path: Path, suffix: str) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    with tempfile.TemporaryDirectory(prefix=".meow-", dir=path.parent) as folder:
-        draft = Path(folder, "draft")
+    from marketdata.writing import drafted
+
+    with drafted(path) as draft:
         draft.write_text(text, encoding="utf-8", errors="replace")
-        draft.replace(path)
