@@ -9,6 +9,7 @@ import polars as pl
 from features.clock import Clock, Schedule
 from features.feed import LACKS, Feed
 from features.gate import NO_STEP, REJECTED, Entry
+from features.mismatch import Mismatch
 from features.pipeline import Pipeline
 from features.steps import Steps
 from marketdata.errors import MeowError
@@ -28,7 +29,7 @@ def day_steps(frame: pl.DataFrame, clock: Clock, feed: Feed) -> Iterator[Steps]:
     pipeline.gate.register(frame["symbol"].drop_nulls().unique().sort().to_list())
     if recorded := _recorded_on(frame, pipeline.schedule, clock.step):
         frame = frame.sort(pl.coalesce("joined", "ts").cum_max().over("symbol"), maintain_order=True)
-    rejected, reason = 0, ""
+    rejected, reason, outside = 0, "", 0
     for batch in _batches(frame):
         ticks = to_ticks(batch, clock.hours.timezone, feed.depth)
         faults = problems(ticks)
@@ -44,11 +45,17 @@ def day_steps(frame: pl.DataFrame, clock: Clock, feed: Feed) -> Iterator[Steps]:
         else:
             outcome = np.where(faults, REJECTED, 0).astype(np.uint8)
             entry = pipeline.gate.admit(ticks, outcome, np.zeros(len(ticks), np.int64), np.zeros(1, bool), 0)
+        outside += int((entry.step == NO_STEP).sum())
         yield from pipeline.apply(entry)
     last = int(pipeline.schedule.ends.searchsorted(pipeline.gate.latest.max())) - 1
     yield from pipeline.apply(pipeline.closing(max(pipeline.gate.newest, last)))
+    notices = Mismatch(feed).warnings(pipeline)
     if rejected:
-        log.warning("%s: left out %d bad ticks (the first: %s)", pipeline.schedule.day, rejected, reason)
+        notices.append(f"left out {rejected} bad ticks (the first: {reason})")
+    if frame.height / 3 < outside < frame.height:
+        notices.append(f"{outside / frame.height:.0%} of the ticks are outside {clock}: check the files' time zone")
+    for notice in notices:
+        log.warning("%s: %s.", pipeline.schedule.day, notice)
 
 
 def _recorded_on(frame: pl.DataFrame, schedule: Schedule, step: int) -> bool:

@@ -5,11 +5,11 @@ import time
 
 import numpy as np
 
+from features.mismatch import Mismatch
 from marketdata.errors import MeowError
 from model.checkpoint import Checkpoint
 from model.forecaster import Forecaster
 from service.forecast import MODEL_FAULT, Forecast, assess
-from service.mismatch import Mismatch
 from service.ring import CAPACITY
 from service.state import State, Step
 

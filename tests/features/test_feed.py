@@ -48,6 +48,22 @@ def test_a_feed_with_no_two_sided_book_is_refused():
         Feed.observe([FRAME.with_columns(pl.col("^ask_sz_.*$") * 0)])
 
 
+@pytest.mark.parametrize(
+    ("changed", "word"),
+    [
+        (pl.col("^.*_sz_.*$") * 1000, "lots or shares"),
+        (pl.col("^.*_sz_[2-5]$") * 0, "fewer levels"),
+        (pl.col("ts").dt.offset_by("2m"), "time zone"),
+    ],
+)
+def test_files_of_another_kind_of_feed_are_flagged(caplog, changed, word):
+    feed = Feed.observe([FRAME])
+    factors(FRAME, feed)
+    assert not caplog.text
+    factors(FRAME.with_columns(changed), feed)
+    assert word in caplog.text
+
+
 def test_a_day_in_several_batches_gives_the_same_factors(monkeypatch):
     coarse = FRAME.drop("seq").with_columns(pl.col("ts").dt.truncate("2s"))
     repeated = pl.concat([coarse, coarse]).sort("ts", maintain_order=True)  # identical fills, which both count

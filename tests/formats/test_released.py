@@ -42,7 +42,7 @@ def test_a_released_checkpoint_goes_on_from_released_state(folder, store, tmp_pa
     state, options = shutil.copy(folder / "state.sqlite", tmp_path / "state/default.sqlite"), {}
     if store == "redis":
         server = request.getfixturevalue("redis_server")
-        copy_to_redis(state, server.client, checkpoint.symbols)
+        copy_to_redis(state, server.client, following["slots"])
         options["redis"] = server.url
     with Service(checkpoint, tmp_path, **options) as service:
         service.post(*following["ticks"], close=True)
