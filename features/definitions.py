@@ -18,6 +18,7 @@ from features.formula import (
     larger,
     log,
     rank,
+    recent,
     sigmoid,
     sign,
     sin,
@@ -62,7 +63,7 @@ def is_odd(x: Series) -> bool:
 # fmt: off
 mid, bid, ask, level_size = bar("mid"), bar("bid"), bar("ask"), bar("level_size")
 bid_size, ask_size, bid_size_5, ask_size_5 = bar("bid_size"), bar("ask_size"), bar("bid_size_5"), bar("ask_size_5")
-bought, sold, turnover = bar("bought"), bar("sold"), bar("turnover")
+bid_2, ask_2, bought, sold, turnover = bar("bid_2"), bar("ask_2"), bar("bought"), bar("sold"), bar("turnover")
 
 family = "price and volatility"
 ret = {n: signed(f"ret_{n}", change(mid, lag(mid, n)), f"{n}-step return of the mid") for n in (1, 2, 5, 10, 30, 100)}
@@ -92,10 +93,10 @@ signed("imb_2", imbalance(bar("bid_size_2"), bar("ask_size_2")), "at level 2, wh
 family = "trade flow"
 trade_imb = signed("trade_imb", imbalance(bought, sold), "buyers against sellers; 0 with no trades")
 for n in 5, 30:
-    signed(f"trade_imb_ema_{n}", ema(trade_imb, n), "smoothed trade imbalance")
+    signed(f"trade_imb_ema_{n}", recent(trade_imb, n), "smoothed trade imbalance")
 signed("signed_volume", (bought - sold) / level_size, "net buying, in levels of the book")
 log_turnover = factor("log_turnover", log(1 + turnover), "traded value")
-factor("turnover_surprise", log_turnover - ema(log_turnover, 20), "traded value against its recent level")
+factor("turnover_surprise", log_turnover - recent(log_turnover, 20) / recent(1, 20), "against its recent level")
 vwap = signed("vwap_gap", change(bar("worth") / bar("volume"), mid), "VWAP against the mid; 0 with no trades")
 signed("vwap_gap_ema_5", ema(clip(vwap, 0.2), 5), "its recent level")
 
@@ -103,12 +104,13 @@ family = "order flow"
 ofi = signed("ofi_1", bar("ofi") / level_size, "order-flow imbalance at level 1, in levels of the book")
 signed("ofi_2_5", bar("ofi_deep") / level_size, "the same over levels 2 to 5")
 for n in 5, 30:
-    signed(f"ofi_ema_{n}", ema(ofi, n), "smoothed order-flow imbalance")
+    signed(f"ofi_ema_{n}", recent(ofi, n), "smoothed order-flow imbalance")
 signed("ofi_cx", cx(ofi), "order-flow imbalance against the market's")
 micro = signed("micro_gap", change((bid * ask_size + ask * bid_size) / (bid_size + ask_size), mid),
                "the size-weighted mid against the mid; 0 if one-sided")
 signed("last_gap", change(bar("last"), mid), "the last price against the mid")
-signed("gap_skew", change(bar("ask_2"), ask) + change(bar("bid_2"), bid), "ask gap less bid gap between levels 1 and 2")
+signed("gap_skew", change(mid + (ask_2 - ask) * (ask_2 > 0) + (bid_2 - bid) * (bid_2 > 0), mid),
+       "ask gap less bid gap between levels 1 and 2")
 
 family = "cross-section"
 for x in r, ret[10], imb, trade_imb, vol[20]:
@@ -145,13 +147,13 @@ signed("imb_1_cubed", imb * imb * imb, "stresses a nearly empty queue")
 for x, y in (r, imb), (spread, vol[20]), (vol[20], imb), (imb, trade_imb):
     factor(f"{x}_x_{y}", x * y, "interaction", is_odd(x) != is_odd(y))
 signed("queue_ratio", log((bid_size + level_size / 1000) / (ask_size + level_size / 1000)), "level-1 bid against ask")
-signed("depth_surprise", depth_ratio - ema(depth_ratio, 30), "the depth ratio against its recent level")
+signed("depth_surprise", depth_ratio - recent(depth_ratio, 30), "the depth ratio against its recent level")
 signed("micro_trend", ema(clip(r + micro - lag(micro, 1), 0.2), 3), "smoothed return of the size-weighted mid")
-signed("sweep_gap", change(bar("ask_2"), ask) * larger(1 - ask_size / level_size, 0)
-       + change(bar("bid_2"), bid) * larger(1 - bid_size / level_size, 0),
+signed("sweep_gap", change(ask_2, ask) * larger(1 - ask_size / level_size, 0)
+       + change(bid_2, bid) * larger(1 - bid_size / level_size, 0),
        "what buying a mean level costs beyond the touch, less what selling one does")
 signed("ofi_last", tanh(clip(bar("ofi_last") / level_size, 20)), "order flow of the step's last tick, squashed")
-pace = ema(bar("volume"), 30) + level_size / 100
+pace = recent(bar("volume"), 30) / recent(1, 30) + level_size / 100
 factor("queue_life", log(0.02 + smaller(bid_size, ask_size) / pace), "steps of trading that the thinner queue can take")
 factor("book_turnover", log(0.01 + bar("volume") / level_size), "traded volume, in levels of the book")
 factor("book_pace", log(pace / level_size), "its recent level")

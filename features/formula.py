@@ -214,6 +214,12 @@ def total(x: Value) -> Series:
 
 
 @function
+def recent(x: Value, half_life: int) -> Series:
+    """an ema that starts from 0 and leaves out the symbol's first step, whose opening auction would linger for long"""
+    return ema(x * (total(1) > 1), half_life)
+
+
+@function
 def first(x: Series) -> Series:
     """the value at the symbol's first step of the day"""
     return Series(Op.EMA, (x,), 0.0)

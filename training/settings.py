@@ -22,7 +22,7 @@ class Settings(BaseModel):
     members: int = Field(1, ge=1, le=32)
 
     # How long. A token is one symbol at one step.
-    epochs: float = Field(6, gt=0, le=10_000)
+    epochs: float = Field(10, gt=0, le=10_000)
     max_tokens: Annotated[int, Field(ge=1)] | None = 8_000_000
     checks: Annotated[int, Field(ge=1)] | None = 4
     patience: int = Field(3, ge=1)
@@ -30,9 +30,9 @@ class Settings(BaseModel):
     # Labels and their weights
     labels: Literal["horizon", "barrier-spans", "barrier"] = "horizon"
     barrier: Positive = 1.0
-    softness: Positive = 3.0
+    softness: Positive = 10.0
     sampling: Literal["all", "thin", "bag", "sequential"] = "all"
-    uniqueness: Share = 0.7
+    uniqueness: Share = 1.0
     attribution: bool = False
     decay: float = Field(1.0, gt=-1, le=1)
     class_weights: Literal["balanced"] | tuple[Positive, Positive, Positive] | None = None
@@ -43,7 +43,7 @@ class Settings(BaseModel):
     crop_symbols: int = Field(32, ge=1, le=4096)
     long_share: Share = 0.1
     mirror: bool = True
-    symbol_dropout: Share = 0.1
+    symbol_dropout: Share = 0.25
 
     # The optimiser
     start: Literal["informed", "random"] = "informed"
@@ -114,5 +114,5 @@ RECIPES: dict[str, dict[str, Any]] = {
         "memory": None,
         "dropout": 0.2,
     },
-    "full": {"labels": "barrier-spans", "uniqueness": 1, "sampling": "sequential", "attribution": True, "decay": 0.5},
+    "full": {"labels": "barrier-spans", "sampling": "sequential", "attribution": True, "decay": 0.5},
 }

@@ -117,6 +117,14 @@ def ema(x, half_life):
     return np.array(out)
 
 
+def recent(x, half_life):
+    return ema(np.concatenate([[0], x[1:]]), half_life)
+
+
+def recent_mean(x, half_life):
+    return div(recent(x, half_life), recent(np.ones(len(x)), half_life))
+
+
 def imbalance(a, b):
     return div(a - b, a + b)
 
@@ -144,16 +152,17 @@ def own_factors(b, minute):
     f["trade_imb"] = trade = imbalance(b["bought"], b["sold"])
     f["signed_volume"] = div(b["bought"] - b["sold"], b["level_size"])
     f["log_turnover"] = np.log1p(b["turnover"])
-    f["turnover_surprise"] = f["log_turnover"] - ema(f["log_turnover"], 20)
+    f["turnover_surprise"] = f["log_turnover"] - recent_mean(f["log_turnover"], 20)
     f["vwap_gap"] = change(div(b["worth"], b["volume"]), mid)
     f["vwap_gap_ema_5"] = ema(np.clip(f["vwap_gap"], -0.2, 0.2), 5)
     f["ofi_1"], f["ofi_2_5"] = div(b["ofi"], b["level_size"]), div(b["ofi_deep"], b["level_size"])
     for name, x in ("imb", imb), ("trade_imb", trade), ("ofi", f["ofi_1"]), ("ret", np.clip(r, -0.2, 0.2)):
-        f |= {f"{name}_ema_{n}": ema(x, n) for n in (5, 30)}
+        f |= {f"{name}_ema_{n}": (ema if name == "imb" else recent)(x, n) for n in (5, 30)}
     weight = div(b["bid_size"], b["bid_size"] + b["ask_size"])
     f["micro_gap"] = change(weight * b["ask"] + (1 - weight) * b["bid"], mid)
     f["last_gap"] = change(b["last"], mid)
-    f["gap_skew"] = change(b["ask_2"], b["ask"]) + change(b["bid_2"], b["bid"])
+    gaps = [np.where(b[f"{name}_2"] > 0, abs(b[f"{name}_2"] - b[name]), 0) for name in ("ask", "bid")]
+    f["gap_skew"] = change(mid + gaps[0] - gaps[1], mid)
     f["ret_5_x_ret_30"], f["ret_change"] = f["ret_5"] * f["ret_30"], r - lag(r, 1)
     f["spread_over_vol"] = np.minimum(spread / np.maximum(vol, 1e-200), 20)
     f["price_impact"] = np.where(b["turnover"] > 0, abs(r) / np.maximum(f["log_turnover"], 1), 0)
@@ -166,10 +175,10 @@ def own_factors(b, minute):
     for x in "ret_1", "spread", "vol_20", "imb_1":
         f |= {f"{x}_x_{y}": f[x] * f[y] for y in ("imb_1", "trade_imb", "spread", "vol_20", "depth_ratio")}
     level, sizes = b["level_size"], np.array([b["bid_size"], b["ask_size"]])
-    pace = ema(b["volume"], 30) + level / 100
+    pace = recent_mean(b["volume"], 30) + level / 100
     f["imb_2"] = imbalance(b["bid_size_2"], b["ask_size_2"])
     f["queue_ratio"] = np.log(np.divide(*(sizes + level / 1000 + 1e-200)))
-    f["depth_surprise"] = f["depth_ratio"] - ema(f["depth_ratio"], 30)
+    f["depth_surprise"] = f["depth_ratio"] - recent(f["depth_ratio"], 30)
     f["micro_trend"] = ema(np.clip(r + f["micro_gap"] - lag(f["micro_gap"], 1), -0.2, 0.2), 3)
     unfilled = (1 - div(sizes, level)).clip(min=0)
     f["sweep_gap"] = change(b["bid_2"], b["bid"]) * unfilled[0] + change(b["ask_2"], b["ask"]) * unfilled[1]

@@ -142,7 +142,7 @@ def test_there_are_94_each_with_a_name_and_description():
 
 def test_the_version_that_checkpoints_name_is_unchanged():
     """Another version refuses every existing checkpoint, so it needs a migration."""
-    assert VERSION == "1-f6af887a"
+    assert VERSION == "1-372455d8"
 
 
 def test_a_symbol_not_yet_seen_is_masked(whole):
