@@ -31,7 +31,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "reference recipe": RECIPES["reference"],
     "full recipe": RECIPES["full"],
     "no uniqueness weights": {"uniqueness": 0},
-    "full uniqueness weights": {"uniqueness": 1},
     "barrier spans": {"labels": "barrier-spans"},
     "barrier targets": {"labels": "barrier"},
     "thinning": {"sampling": "thin"},
@@ -45,7 +44,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "random start": {"start": "random"},
     "AdamW": {"optimizer": "adamw"},
     "dropout 0.2": {"dropout": 0.2},
-    "label scale c = 0.5": {"softness": 0.5},
+    "softness 1": {"softness": 1},
 }
 
 

@@ -17,7 +17,7 @@ from model.network import Network
 from training import cluster
 from training.batches import Batches, Plan
 from training.progress import bar
-from training.step import Trainer
+from training.step import NARROW, Trainer
 from training.validation import Score, score
 
 SAVE_SECONDS = 30
@@ -35,7 +35,9 @@ class Fit:
         settings, rows = batches.settings, batches.table.rows
         self.per_epoch = max(1.0, rows / (settings.batch_tokens * cluster.size()))
         self.epochs = min(settings.epochs, (settings.max_tokens or math.inf) / rows)
-        decay = min(1 / (settings.memory * self.per_epoch), FASTEST_DECAY) if settings.memory else 0.0
+        # A wider network memorises sooner, so it is made to forget sooner.
+        memory = (settings.memory or math.inf) * self.per_epoch * NARROW / network.config.width
+        decay = min(1 / memory, FASTEST_DECAY)
         self.trainer = Trainer(
             network,
             math.ceil(self.epochs * self.per_epoch),

@@ -67,7 +67,7 @@ def train(
             batches = Batches(table, checkpoint, member)
             fit = Fit(network.to(device), batches, split.val, state and state / f"{key}-{member}.pt")
             which = f"network {member + 1} of {settings.members}" if settings.members > 1 else "the network"
-            sizes = f"{table.rows:,} rows of {len(checkpoint.symbols):,} symbols, {fit.trainer.steps:,} steps"
+            sizes = f"{table.rows:,} rows of {len(checkpoint.symbols):,} symbols, {fit.epochs:.3g} epochs"
             log.info("Training %s (%s) on %s: %s", which, settings.size, device, sizes)
             result = fit.run(trained=parent is not None)
             reports.append({"checks": fit.history} | _out_of_bag(checkpoint, table, member, device))

@@ -23,7 +23,7 @@ class Settings(BaseModel):
 
     # How long. A token is one symbol at one step.
     epochs: float = Field(10, gt=0, le=10_000)
-    max_tokens: Annotated[int, Field(ge=1)] | None = 8_000_000
+    max_tokens: Annotated[int, Field(ge=1)] | None = 7_500_000
     checks: Annotated[int, Field(ge=1)] | None = 4
     patience: int = Field(3, ge=1)
 

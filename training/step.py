@@ -14,6 +14,7 @@ from training.muon import Muon
 
 MSE, PEARSON, GATE = 3.0, 0.2, 5e-4  # the weights of the loss's three terms
 CLIP = 1.0
+NARROW = 64  # the width at which the learning rate applies as given; wider layers take smaller steps
 
 
 class Batch(NamedTuple):
@@ -128,6 +129,12 @@ def _optimizers(network: Network, kind: str, decay: float, dtype: torch.dtype) -
         return [torch.optim.AdamW([vectors, group([p for p in network.parameters() if p.ndim == 2])], fused=True)]
     hidden = [p for part in (network.project, network.cross, network.blocks) for p in part.parameters() if p.ndim == 2]
     edges = group([network.stock.weight, network.stock_project.weight, network.skip.weight])
-    head = group([network.head.weight], pace=64 / network.config.width)  # so the output moves alike at any width
+    pace = NARROW / network.config.width  # so that each layer's output moves alike at any width
+    head = group([network.head.weight], pace)
     adam = torch.optim.AdamW([vectors, edges, head], betas=(0.9, 0.99), fused=True)
-    return [adam, Muon([group(hidden)], torch.float32 if dtype == torch.float32 else torch.bfloat16)]
+    return [
+        adam,
+        Muon(
+            [group(hidden, pace**0.5, decay / pace**0.5)], torch.float32 if dtype == torch.float32 else torch.bfloat16
+        ),
+    ]

@@ -15,6 +15,7 @@ from model.network import Network
 from training import cluster
 from training.dataset import Dataset, chunks
 from training.labels import forward_returns
+from training.progress import bar
 
 LEAST_SLOPE = 0.01  # forecasts with no skill are shrunk to nearly nothing, but never turned round
 
@@ -54,16 +55,17 @@ def score(
 ) -> Score:
     """Score the members' mean forecast, on `only` those cells of each day. The processes share out the days."""
     sums = np.zeros((2, 6, len(checkpoint.horizons)))
-    for steps in data.steps(days[cluster.rank() :: cluster.size()]):
-        day_pass = DayPass(dataclasses.replace(checkpoint, members=members), device)
-        returns = forward_returns(steps, checkpoint.horizons)
-        if only:
-            returns[~only(steps.schedule.day)] = np.nan
-        for rows, chunk in chunks(steps):
-            with np.errstate(invalid="ignore", over="ignore"):  # a diverged network is caught by `finite`
-                p, y = day_pass.run(chunk).transpose(0, 2, 1), returns[rows].transpose(0, 2, 1)
-                sums[0] += products(p, y).sum((1, 3))
-                sums[1] += series(rank_ic(p, y)).sum(1)
+    with bar() as progress:
+        for steps in data.steps(progress.track(days[cluster.rank() :: cluster.size()], description="Validating")):
+            day_pass = DayPass(dataclasses.replace(checkpoint, members=members), device)
+            returns = forward_returns(steps, checkpoint.horizons)
+            if only:
+                returns[~only(steps.schedule.day)] = np.nan
+            for rows, chunk in chunks(steps):
+                with np.errstate(invalid="ignore", over="ignore"):  # a diverged network is caught by `finite`
+                    p, y = day_pass.run(chunk).transpose(0, 2, 1), returns[rows].transpose(0, 2, 1)
+                    sums[0] += products(p, y).sum((1, 3))
+                    sums[1] += series(rank_ic(p, y)).sum(1)
     return Score(*np.sum(cluster.gather(sums), 0))
 
 
