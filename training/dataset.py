@@ -1,6 +1,7 @@
 """Days of factors, computed once, kept on disk and mapped into memory only while they are read."""
 
 import contextlib
+import copy
 import datetime as dt
 import hashlib
 import json
@@ -8,6 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -37,6 +39,13 @@ class Dataset:
         code = [source_digest(ROOT / path) for path in ("features/offline.py", "marketdata/files.py")]
         self._recipe = json.dumps([VERSION, code, clock.to_dict(), feed.depth, feed.fields, feed.lot, files.timezone])
         self._folders: dict[dt.date, Path] = {}
+        self._part = (0.0, 1.0)
+
+    def part(self, start: float, end: float) -> Self:
+        """The same days, each cut to this share of its steps. Labels made from one part never reach into another."""
+        view = copy.copy(self)
+        view._part = start, end
+        return view
 
     def key(self, day: dt.date) -> str:
         """Changes whenever the day's factors may have."""
@@ -60,7 +69,11 @@ class Dataset:
             )
             for name, dtype in _ARRAYS.items()
         }
-        return Steps(self.clock.schedule(day), meta["start"], meta["symbols"], **arrays)
+        first, end = (round(share * meta["steps"]) for share in self._part)
+        arrays = {name: array[first:end] for name, array in arrays.items()}
+        return (
+            Steps(self.clock.schedule(day), meta["start"] + first, meta["symbols"], **arrays) if end > first else None
+        )
 
     def __getitem__(self, day: dt.date) -> Steps:
         """A day that is known to hold steps."""

@@ -1,12 +1,11 @@
 """The training loop of one network: steps, validation checks, early stopping, and resuming."""
 
 import copy
-import datetime as dt
 import itertools
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from training import cluster
 from training.batches import Batches, Plan
 from training.progress import bar
 from training.step import NARROW, Trainer
-from training.validation import Score, score
+from training.validation import Score
 
 SAVE_SECONDS = 30
 LOOK_EVERY = 16  # steps between looks at the loss, each of which waits for the device
@@ -30,8 +29,10 @@ log = logging.getLogger("meow")
 class Fit:
     """`run` leaves the best weights in `network`. With a `path`, the state is saved there, and taken up from there."""
 
-    def __init__(self, network: Network, batches: Batches, val: Sequence[dt.date], path: Path | None) -> None:
-        self.network, self.batches, self.val, self.path = network, batches, val, path
+    def __init__(
+        self, network: Network, batches: Batches, validate: Callable[[list[Network]], Score], path: Path | None
+    ) -> None:
+        self.network, self.batches, self.validate, self.path = network, batches, validate, path
         settings, rows = batches.settings, batches.table.rows
         self.per_epoch = max(1.0, rows / (settings.batch_tokens * cluster.size()))
         self.epochs = min(settings.epochs, (settings.max_tokens or math.inf) / rows)
@@ -89,8 +90,7 @@ class Fit:
         return self.diverged or (bool(scores) and scores[::-1].index(max(scores)) >= self.batches.settings.patience)
 
     def _check(self) -> None:
-        batches, trainer = self.batches, self.trainer
-        result = score(batches.checkpoint, [self.network], batches.table.data, self.val, str(trainer.device))
+        trainer, result = self.trainer, self.validate([self.network])
         self.diverged = not result.finite
         if self.diverged:
             return

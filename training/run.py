@@ -1,6 +1,7 @@
 """A training run: from days of ticks to a calibrated checkpoint."""
 
 import datetime as dt
+import functools
 import hashlib
 import logging
 from collections.abc import Iterable, Sequence
@@ -20,7 +21,7 @@ from training.fit import Fit
 from training.labels import forward_returns
 from training.progress import bar
 from training.settings import Settings
-from training.split import Split, describe
+from training.split import ONE_DAY_SHARE, Split, describe
 from training.validation import LEAST_SLOPE, calibrate, score
 from training.weighting import WeightTable
 
@@ -46,14 +47,18 @@ def train(
     device = str(resolve_device(device))
     if parent:
         split = _fit_for(parent, data, split, settings)
-    split = _with_steps(data, split, settings)
+    split = _with_steps(data, split)
     log.info("%s", split)
+    data, later = (data.part(0, ONE_DAY_SHARE), data.part(ONE_DAY_SHARE, 1)) if split.one_day else (data, data)
+    _require_moves(data, split.train, settings.horizons, "training")
+    _require_moves(later, split.val, settings.horizons, "validation")
     if parent:
         checkpoint = prepare.continued(parent, data, split.train, settings)
         # Its calibration is undone, so that a horizon that was once shrunk can learn again.
         calibrate(checkpoint.members, 1 / np.maximum(parent.training["validation"].get("slope", [1]), LEAST_SLOPE))
     else:
         checkpoint = prepare.untrained(data, split.train, settings)
+    validate = functools.partial(score, checkpoint, data=later, days=split.val, device=device)
     job = ([list(map(data.key, days)) for days in (split.train, split.val)], settings, parent and parent.id)
     key = hashlib.sha256(repr((job, cluster.size(), device.split(":")[0])).encode()).hexdigest()[:16]
 
@@ -65,7 +70,7 @@ def train(
         reports = []
         for member, network in enumerate(checkpoint.members):
             batches = Batches(table, checkpoint, member)
-            fit = Fit(network.to(device), batches, split.val, state and state / f"{key}-{member}.pt")
+            fit = Fit(network.to(device), batches, validate, state and state / f"{key}-{member}.pt")
             which = f"network {member + 1} of {settings.members}" if settings.members > 1 else "the network"
             sizes = f"{table.rows:,} rows of {len(checkpoint.symbols):,} symbols, {fit.epochs:.3g} epochs"
             log.info("Training %s (%s) on %s: %s", which, settings.size, device, sizes)
@@ -76,7 +81,7 @@ def train(
             write_frames(table.frames(), weights)
 
     if settings.members > 1:
-        result = score(checkpoint, checkpoint.members, data, split.val, device)
+        result = validate(checkpoint.members)
     calibrate(checkpoint.members, result.slope)
     for horizon in np.array(settings.horizons)[result.slope < LEAST_SLOPE]:
         log.warning("Horizon %d shows no skill on the validation days, so its forecasts are shrunk to near 0.", horizon)
@@ -115,7 +120,7 @@ def _fit_for(parent: Checkpoint, data: Dataset, split: Split, settings: Settings
     return Split(sorted({*split.train, *spent}), [day for day in split.val if day not in spent], split.test)
 
 
-def _with_steps(data: Dataset, split: Split, settings: Settings) -> Split:
+def _with_steps(data: Dataset, split: Split) -> Split:
     """Compute the factors, and leave out the days that turn out to have no step."""
     days, empty = [*split.train, *split.val], set()
     turn = cluster.rank() * len(days) // cluster.size()  # processes that share a cache start at different days
@@ -125,10 +130,7 @@ def _with_steps(data: Dataset, split: Split, settings: Settings) -> Split:
                 empty.add(day)
     if empty:
         log.warning("Left out, with no usable tick in trading hours: %s.", describe(sorted(empty)))
-    split = Split(sorted(set(split.train) - empty), sorted(set(split.val) - empty), split.test)
-    for name, part in ("training", split.train), ("validation", split.val):
-        _require_moves(data, part, settings.horizons, name)
-    return split
+    return Split(sorted(set(split.train) - empty), sorted(set(split.val) - empty), split.test)
 
 
 def _require_moves(data: Dataset, days: Sequence[dt.date], horizons: Sequence[int], name: str) -> None:

@@ -7,10 +7,12 @@ from typing import Self
 
 from marketdata.errors import MeowError
 
+ONE_DAY_SHARE = 0.8  # of its steps train, where there is only one day
+
 
 @dataclass(frozen=True)
 class Split:
-    """Three disjoint sets of days. Training never reads the test days."""
+    """Three disjoint sets of days, or one day that first trains and then validates. Test days are never read."""
 
     train: Sequence[dt.date]
     val: Sequence[dt.date]
@@ -18,14 +20,20 @@ class Split:
 
     def __post_init__(self) -> None:
         days = [*self.train, *self.val, *self.test]
-        if len(set(days)) < len(days):
+        if len(set(days)) < len(days) and not self.one_day:
             raise MeowError("Training, validation and test days must not overlap.")
         if not self.train or not self.val:
             raise MeowError("Training needs at least one training day and one validation day.")
 
+    @property
+    def one_day(self) -> bool:
+        return len(self.train) == 1 and list(self.train) == list(self.val) and not self.test
+
     @classmethod
     def by_time(cls, days: Sequence[dt.date], val_days: int | None = None, test_days: int | None = None) -> Self:
         """The last days test and those before them validate: by default a tenth each, and no test day below five."""
+        if len(days) == 1 and val_days is None and not test_days:
+            return cls(days, days)
         tenth = max(1, round(len(days) / 10))
         val = tenth if val_days is None else val_days
         test = (tenth if len(days) >= 5 else 0) if test_days is None else test_days
@@ -44,6 +52,11 @@ class Split:
         return {name: [day.isoformat() for day in getattr(self, name)] for name in ("train", "val", "test")}
 
     def __str__(self) -> str:
+        if self.one_day:
+            return (
+                f"train      the first {ONE_DAY_SHARE:.0%} of {self.train[0]}\nvalidation the rest of that day\n"
+                "test       no days: one day is enough to try Meow, not to trade on"
+            )
         parts = {"train": self.train, "validation": self.val, "test": self.test}
         return "\n".join(f"{name:<11}{describe(days)}" for name, days in parts.items())
 

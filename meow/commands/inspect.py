@@ -46,7 +46,7 @@ def inspect(files: Files, timezone: Timezone = None, mapping: Mapping = None) ->
     if hours.timezone == "UTC" and not (timezone or preset or ticks.market):
         _show("notice", "The files name no market's time zone: give --timezone, or hours will not follow summer time.")
     if len(summary.days_within(hours)) < 2:
-        _show("notice", "Training needs at least two days of ticks.")
+        _show("notice", "One day is enough to try training; a model to trade on needs weeks.")
     options = [] if market == ticks.market and not preset else _clock_options(market, preset)
     options += ["--mapping", str(mapping)] if mapping else []
     print("\n" + shlex.join(["meow", "train", *map(str, files), *options, "--out", "model.safetensors"]))

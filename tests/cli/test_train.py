@@ -37,6 +37,22 @@ def model(days, tmp_path_factory):
     return out
 
 
+def test_a_single_day_trains_on_its_start_and_validates_on_its_end(tmp_path):
+    def trained(frame):
+        frame.write_parquet(tmp_path / "day.parquet")
+        meow("train", tmp_path / "day.parquet", *CLOCK_OPTIONS, *QUICK, "--out", tmp_path / "one.safetensors")
+        return Checkpoint.load(tmp_path / "one.safetensors"), pl.read_parquet(tmp_path / "one.weights.parquet")
+
+    frame = ticks(DAYS[0])
+    whole, weights = trained(frame)
+    ends = CLOCK.schedule(DAYS[0]).ends
+    cut = ends[round(0.8 * len(ends))]
+    assert whole.training["seen"] == [str(DAYS[0])] and ends[len(ends) // 2] < weights["ts"].dt.epoch("ns").max() < cut
+    other, _ = trained(frame.with_columns(pl.col("^.*_sz_1$") * (1 + (pl.col("ts").dt.epoch("ns") > cut))))
+    assert other.members[0].project.weight.equal(whole.members[0].project.weight)
+    assert other.training["validation"] != whole.training["validation"]
+
+
 def test_training_leaves_the_checkpoint_and_its_weight_table_and_nothing_else(model):
     assert sorted(path.name for path in model.parent.iterdir()) == ["model.safetensors", "model.weights.parquet"]
     checkpoint, table = Checkpoint.load(model), pl.read_parquet(model.with_suffix(".weights.parquet"))

@@ -108,11 +108,11 @@ def test_an_interrupted_run_resumes_to_the_same_model(data, tmp_path, monkeypatc
 def test_it_stops_after_three_checks_without_gain_and_keeps_the_best_weights(data, monkeypatch):
     scores, weights = iter([0.1, 0.3, 0.2, 0.29, 0.25, 0.9]), []
 
-    def score(checkpoint, members, *rest):
+    def score(checkpoint, members, **rest):
         weights.append(members[0].project.weight.detach().clone())
         return Score(np.array([[1, 0, 0, 1, 1, next(scores)]] * 4).T, np.zeros((6, 4)))
 
-    monkeypatch.setattr(fit, "score", score)
+    monkeypatch.setattr("training.run.score", score)
     checkpoint = train(data, Split(DAYS[:1], DAYS[3:4]), quick("reference", epochs=10))
     assert len(weights) == 5 and torch.equal(checkpoint.members[0].project.weight, weights[1])
     assert checkpoint.training["validation"]["pearson"] == [0.3] * 4

@@ -65,6 +65,9 @@ def _baseline_split(contest: Contest, checkpoint: Checkpoint) -> Split | None:
             f"Ridge and LightGBM were not fitted: the files lack the model's training and validation days ({missing})."
         )
         return None
+    if train == val:
+        contest.notes.append("Ridge and LightGBM were not fitted: the model trained and validated on a single day.")
+        return None
     if inherited := sorted(seen - given):
         contest.notes.append(f"The baselines lack days that the model's ancestor saw: {describe(inherited)}.")
     return Split(sorted((seen & given | train) - val), sorted(val))
