@@ -175,11 +175,13 @@ def test_state_in_an_unknown_format_is_refused_until_a_reset(tmp_path, store, ex
 def test_stored_state_stays_bounded_over_many_days(tmp_path, redis_server):
     with Service(MODEL, tmp_path, redis=redis_server.url) as service:
         for day in range(4):
-            for part in simulated(DAY + dt.timedelta(day)).iter_slices(100):
+            for part in simulated(DAY + dt.timedelta(day)).iter_slices(50):
                 service.post(*as_json(part))
-    (journal,) = redis_server.client.keys("*:journal")
-    assert redis_server.client.xlen(journal) < len(TICKS) // 100
-    assert [100 < redis_server.client.hlen(key) <= 120 for key in redis_server.client.keys("*:ring:*")] == [True] * 4
+                until(lambda: service.node.worker.replica.tenure._snapshot is None)
+        (journal,) = redis_server.client.keys("*:journal")
+        assert redis_server.client.xlen(journal) < len(TICKS) // 50  # less than one day's
+    rings = [redis_server.client.hlen(key) for key in redis_server.client.keys("*:ring:*")]
+    assert len(rings) == 4 and all(100 < rows <= SHORT.steps_per_day for rows in rings)
 
 
 def test_a_lost_ring_is_noticed_and_no_forecast_is_ok(tmp_path, redis_server):

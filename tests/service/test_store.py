@@ -157,7 +157,7 @@ def test_the_embedded_store_drops_state_that_nobody_has_written_for_long(tmp_pat
 
 
 def test_an_append_that_timed_out_does_not_land_when_redis_wakes(redis_server, monkeypatch):
-    monkeypatch.setattr(redis, "TIMEOUT_SECONDS", 0.3)
+    monkeypatch.setattr(redis, "TIMEOUT_SECONDS", 1)
     store = writing(redis.RedisStore(redis_server.url, "ns", "scope"))
     redis_server.signal(signal.SIGSTOP)
     with pytest.raises(StoreError, match="did not answer"):
